@@ -1,0 +1,1 @@
+"""The `spl-uad` command: one module a subcommand, which parses, calls and prints."""

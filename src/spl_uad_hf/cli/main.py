@@ -1,0 +1,74 @@
+"""The entry point: choose a command, parse its options, and turn mistakes into one message."""
+
+import argparse
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from jsonargparse import ArgumentParser
+
+from spl_uad_hf.errors import SPLUADError
+
+COMMANDS = {
+    "predict": "Judge pictures, videos and folders",
+    "train": "Train, calibrate, and write a model folder",
+    "evaluate": "Score a dataset, and write scores.csv, metrics.json and report.html",
+    "metrics": "Error rates from any detector's scores",
+    "calibrate": "Refit the threshold on your own cameras",
+    "inspect": "What a dataset holds, and what is wrong with it",
+}
+CANNOT_RUN = 2
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status.
+
+    A command is a module with `add_arguments(parser)` and `run(options) -> int`. It imports heavy libraries
+    inside `run`, so that `--help` stays quick.
+    """
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    name = _overview().parse_args(arguments[:1]).command
+    command = import_module(f"spl_uad_hf.cli.{name}")
+    parser = ArgumentParser(prog=f"spl-uad {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    try:
+        with _logging_to_stderr():
+            return int(command.run(parser.parse_args(arguments[1:])))
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CANNOT_RUN
+    except (SPLUADError, OSError) as error:
+        print(f"spl-uad {name}: {error}", file=sys.stderr)
+        return CANNOT_RUN
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception:
+        # Python's own status for a crash is 1, which here would say that the other inputs were judged.
+        traceback.print_exc()
+        return CANNOT_RUN
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="spl-uad", description="Tell a live face from physical and digital attacks.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    logger = logging.getLogger("spl_uad_hf")
+    handler = logging.StreamHandler(sys.stderr)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,1 @@
+"""Labelled faces from users' files, as `datasets` objects."""

@@ -1,0 +1,62 @@
+"""From the two branches' log-odds to one score."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from spl_uad_hf.labels import FAMILIES
+
+THRESHOLD = 0.5  # `Fusion.offset` moves the operating point here. A score equal to it is live.
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """`s = logsumexp(scales * z + biases) - offset`, over the branches that are switched on.
+
+    Attributes:
+        scales: One positive factor a branch, in the order of `FAMILIES`.
+        biases: One bias a branch.
+        offset: The fused log-odds at the operating point.
+        branches: The families whose branch is switched on.
+        threshold_source: How `offset` was fitted. None means never, and such a model gives no verdict.
+    """
+
+    scales: tuple[float, ...] = (1.0, 1.0)
+    biases: tuple[float, ...] = (0.0, 0.0)
+    offset: float = 0.0
+    branches: tuple[str, ...] = FAMILIES
+    threshold_source: str | None = None
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        values: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()
+        }
+        return cls(**values)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+
+    def branch_log_odds(self, branch_logits: ArrayLike) -> NDArray[np.float64]:
+        """Calibrate raw logits (..., 2), so that 0 is the operating point. A branch that is off gives -inf."""
+        raw = np.asarray(branch_logits, dtype=np.float64)
+        # An infinite logit is a broken model, not a certain verdict.
+        calibrated = np.where(np.isfinite(raw), raw, np.nan) * self.scales + self.biases - self.offset
+        return np.where([family in self.branches for family in FAMILIES], calibrated, -np.inf)
+
+    def log_odds(self, branch_logits: ArrayLike) -> NDArray[np.float64]:
+        """Return `s` for raw logits (..., 2)."""
+        with np.errstate(invalid="ignore"):
+            return np.logaddexp.reduce(self.branch_log_odds(branch_logits), axis=-1)
+
+    def attack_scores(self, branch_logits: ArrayLike) -> NDArray[np.float64]:
+        """Return `sigmoid(s)` for raw logits (..., 2)."""
+        return sigmoid(self.log_odds(branch_logits))
+
+
+def sigmoid(log_odds: NDArray[np.float64]) -> NDArray[np.float64]:
+    # Not scipy's: serving an export should not need scipy.
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-log_odds))

@@ -1,0 +1,1 @@
+"""The model folder: its format, its card, and the Hub."""

@@ -1,0 +1,1 @@
+"""The one path from a file to the pixels of a face."""

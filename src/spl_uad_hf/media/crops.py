@@ -1,0 +1,50 @@
+"""From a picture and a box to the model's input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from spl_uad_hf.media.boxes import Box
+
+
+@dataclass(frozen=True)
+class CropSettings:
+    """How a model wants its faces. Saved with it, under these names, in `preprocessor_config.json`.
+
+    Attributes:
+        image_size: The side of the model's input, in pixels.
+        crop_width: The side of the square that is cut around a face, in face widths.
+        image_mean: Subtracted from the RGB values, once they run from 0 to 1.
+        image_std: Divides them after that.
+    """
+
+    image_size: int = 224
+    crop_width: float = 2.5
+    image_mean: tuple[float, ...] = (0.48145466, 0.4578275, 0.40821073)
+    image_std: tuple[float, ...] = (0.26862954, 0.26130258, 0.27577711)
+
+
+def crop_region(picture: NDArray[np.uint8], box: Box, crop_width: float) -> Box:
+    """Return the square around a face, moved or shrunk to stay inside: padding would look like a sheet's edge."""
+    height, width = picture.shape[:2]
+    side = max(1, min(round(max(crop_width * box.width, box.height)), width, height))
+    left = min(max(box.x + (box.width - side) // 2, 0), width - side)
+    top = min(max(box.y + (box.height - side) // 2, 0), height - side)
+    return Box(left, top, side, side)
+
+
+def crop_face(picture: NDArray[np.uint8], box: Box, settings: CropSettings) -> NDArray[np.uint8]:
+    """Return the (size, size, 3) crop of one face."""
+    left, top, side, _ = crop_region(picture, box, settings.crop_width)
+    region = Image.fromarray(picture[top : top + side, left : left + side])
+    return np.asarray(region.resize((settings.image_size, settings.image_size), Image.Resampling.BICUBIC))
+
+
+def to_pixel_values(crops: Sequence[NDArray[np.uint8]], settings: CropSettings) -> NDArray[np.float32]:
+    """Normalise crops into a (faces, 3, size, size) array."""
+    mean, std = np.array([settings.image_mean, settings.image_std], dtype=np.float32)
+    pixels = (np.stack(crops).astype(np.float32) / 255 - mean) / std
+    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), dtype=np.float32)

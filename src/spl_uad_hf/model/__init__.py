@@ -1,0 +1,1 @@
+"""The SPL-UAD model and its PEFT adapter."""
