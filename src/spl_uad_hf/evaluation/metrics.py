@@ -1,0 +1,191 @@
+"""Error rates after ISO/IEC 30107-3. docs/metrics.md defines every key."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from spl_uad_hf.errors import DataError, SettingsError
+from spl_uad_hf.evaluation.curve import ErrorCurve, finite_scores
+from spl_uad_hf.evaluation.intervals import CONFIDENCE, auc_interval, mean_interval, rate_interval
+from spl_uad_hf.labels import LABELS, LIVE
+
+FORMAT_VERSION = 1
+FIXED_RATES = (0.001, 0.01, 0.05, 0.1)
+UNKNOWN_SOURCE = "unknown"
+MAX_NAMES = 1000  # Of attack types, and of sources. More than that is a column of ids under the wrong heading.
+
+Metrics = dict[str, Any]
+
+
+def compute_metrics(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    *,
+    threshold: float | None = None,
+    threshold_source: str | None = None,
+    attack_types: ArrayLike | None = None,
+    subjects: ArrayLike | None = None,
+    videos: ArrayLike | None = None,
+    sources: ArrayLike | None = None,
+    intervals: bool = True,
+) -> Metrics:
+    """Return the content of `metrics.json`.
+
+    Args:
+        labels: One of `live`, `physical`, `digital` and `attack` for each presentation.
+        scores: Higher means attack.
+        threshold: A score above it is an attack. Without it, the figures that need one are None.
+        threshold_source: Where the threshold came from, for the record.
+        attack_types: An attack with no type is counted under its label. Here and below, "" or None is unknown.
+        subjects: Presentations of one subject are resampled together.
+        videos: The same, for presentations with no subject.
+        sources: Each source gets its own figures, under `by_source`.
+        intervals: False leaves `intervals` None, which is quicker.
+    """
+    if threshold is not None and not math.isfinite(threshold):
+        raise SettingsError(f"The threshold is {threshold}. Give a finite number.")
+    rows = _rows(labels, scores, attack_types=attack_types, subjects=subjects, videos=videos, sources=sources)
+
+    def summarise(part: pd.DataFrame) -> Metrics:
+        figures = {
+            "threshold": None if threshold is None else float(threshold),
+            "threshold_source": threshold_source,
+            "num_live": int((~part["is_attack"]).sum()),
+            "num_attack": int(part["is_attack"].sum()),
+        }
+        ranking, ranking_intervals = _ranking_figures(part, intervals)
+        decisions, decision_intervals = _decision_figures(part, threshold, intervals)
+        bounds = {"confidence": CONFIDENCE, "resampled_by": _resampled_by(part)}
+        bounds |= ranking_intervals | decision_intervals
+        return figures | ranking | decisions | {"intervals": bounds if intervals else None, "by_source": {}}
+
+    known = (rows["source"] != "").any()
+    by_source = {name or UNKNOWN_SOURCE: summarise(part) for name, part in _parts(rows, "source")} if known else {}
+    return {"format_version": FORMAT_VERSION} | summarise(rows) | {"by_source": by_source}
+
+
+def auc(is_attack: ArrayLike, scores: ArrayLike) -> float | None:
+    """The area under the ROC curve, or None where a class is absent."""
+    curve = two_class_curve(is_attack, scores)
+    return curve.auc() if curve else None
+
+
+def eer(is_attack: ArrayLike, scores: ArrayLike) -> float | None:
+    """The equal error rate, or None where a class is absent."""
+    curve = two_class_curve(is_attack, scores)
+    return curve.eer() if curve else None
+
+
+def two_class_curve(is_attack: ArrayLike, scores: ArrayLike) -> ErrorCurve | None:
+    """The error curve, or None where a class is absent."""
+    attacks = np.asarray(is_attack, dtype=bool)
+    return ErrorCurve.from_scores(attacks, scores) if attacks.any() and not attacks.all() else None
+
+
+def _ranking_figures(rows: pd.DataFrame, with_intervals: bool) -> tuple[Metrics, Metrics]:
+    is_attack, scores, groups = (rows[name].to_numpy() for name in ("is_attack", "score", "group"))
+    curve = two_class_curve(is_attack, scores)
+    figures: Metrics = {
+        "auc": curve and curve.auc(),
+        "eer": curve and curve.eer(),
+        "bpcer_at_apcer": {str(rate): curve and float(curve.bpcer[curve.apcer_index(rate)]) for rate in FIXED_RATES},
+        "tpr_at_fpr": {str(rate): curve and 1 - float(curve.apcer[curve.bpcer_index(rate)]) for rate in FIXED_RATES},
+    }
+    if curve is None or not with_intervals:
+        return figures, {"auc": None, "eer": None}
+    wrong = (scores > curve.thresholds[curve.equal_error_index()]) != is_attack
+    both = [rate_interval(wrong[members], groups[members]) for members in (is_attack, ~is_attack)]
+    return figures, {"auc": auc_interval(is_attack, scores, groups), "eer": mean_interval(*both)}
+
+
+def _decision_figures(rows: pd.DataFrame, threshold: float | None, with_intervals: bool) -> tuple[Metrics, Metrics]:
+    is_attack, scores, groups = (rows[name].to_numpy() for name in ("is_attack", "score", "group"))
+    wrong = None if threshold is None else (scores > threshold) != is_attack
+    attacks, live = np.flatnonzero(is_attack), np.flatnonzero(~is_attack)
+    types = {name: attacks[places] for name, places in sorted(rows.iloc[attacks].groupby("type").indices.items())}
+
+    def count(members: np.ndarray) -> int | None:
+        return None if wrong is None else int(wrong[members].sum())
+
+    def rate(members: np.ndarray) -> float | None:
+        return None if wrong is None or not members.size else float(wrong[members].mean())
+
+    def interval(members: np.ndarray) -> list[float] | None:
+        if wrong is None or not members.size or not with_intervals:
+            return None
+        return rate_interval(wrong[members], groups[members])
+
+    figures: Metrics = {"accuracy": None, "apcer": rate(attacks), "apcer_max": None, "bpcer": rate(live)}
+    bounds: Metrics = {"accuracy": None, "apcer": interval(attacks), "apcer_max": None, "bpcer": interval(live)}
+    figures["apcer_by_type"] = {name: rate(members) for name, members in types.items()}
+    bounds["apcer_by_type"] = {name: interval(members) for name, members in types.items()}
+    if wrong is not None and wrong.size:
+        figures["accuracy"] = float((~wrong).mean())
+        figures["apcer_max"] = max(figures["apcer_by_type"].values(), default=None)
+        bounds["accuracy"] = rate_interval(~wrong, groups) if with_intervals else None
+    if bounds["apcer"]:
+        bounds["apcer_max"] = [max(ends) for ends in zip(*bounds["apcer_by_type"].values(), strict=True)]
+    for name, attack_rate in (("acer", "apcer"), ("acer_max", "apcer_max"), ("hter", "apcer")):
+        known = figures[attack_rate] is not None and figures["bpcer"] is not None
+        figures[name] = (figures[attack_rate] + figures["bpcer"]) / 2 if known else None
+        bounds[name] = mean_interval(bounds[attack_rate], bounds["bpcer"]) if known and with_intervals else None
+    counts = {
+        "num_rejected": count(live),
+        "num_missed": count(attacks),
+        "num_attack_by_type": {name: len(members) for name, members in types.items()},
+        "num_missed_by_type": {name: count(members) for name, members in types.items()},
+    }
+    return figures | counts, bounds
+
+
+def _rows(labels: ArrayLike, scores: ArrayLike, **details: ArrayLike | None) -> pd.DataFrame:
+    values = finite_scores(scores)
+    text = {name: _text(name, column, len(values)) for name, column in {"labels": labels, **details}.items()}
+    unknown = text["labels"][~text["labels"].isin(LABELS)]
+    if len(unknown):
+        raise DataError(f"The label at index {unknown.index[0]} is {unknown.iloc[0]!r}. Use {', '.join(LABELS)}.")
+    is_attack = text["labels"] != LIVE
+    types = text["attack_types"].where(text["attack_types"] != "", text["labels"])
+    has_subject = (text["subjects"] != "").to_numpy()
+    has_video = (text["videos"] != "").to_numpy() & ~has_subject
+    # Three ranges of numbers that cannot meet: subjects, videos, and rows that stand alone.
+    group = np.select(
+        [has_subject, has_video],
+        [text["subjects"].factorize()[0], text["videos"].factorize()[0] + len(values)],
+        np.arange(len(values)) + 2 * len(values),
+    )
+    columns = {"is_attack": is_attack, "score": values, "group": group, "subject": has_subject, "video": has_video}
+    return pd.DataFrame(
+        columns
+        | {"type": _few("attack types", types.where(is_attack, "")), "source": _few("sources", text["sources"])}
+    )
+
+
+def _text(name: str, column: ArrayLike | None, length: int) -> pd.Series:
+    if column is None:
+        return pd.Series("", index=range(length), dtype=str)
+    text = pd.Series(column).astype(str).fillna("").reset_index(drop=True)
+    if len(text) != length:
+        raise DataError(f"There are {length} scores but {len(text)} {name}. Give one of each for every presentation.")
+    return text
+
+
+def _few(what: str, names: pd.Series) -> pd.Series:
+    categories = names.astype("category")
+    if (count := (categories.cat.categories != "").sum()) > MAX_NAMES:
+        raise DataError(f"There are {count:,} {what}, and the limit is {MAX_NAMES:,}. Does that column hold ids?")
+    return categories
+
+
+def _parts(rows: pd.DataFrame, column: str) -> Iterator[tuple[str, pd.DataFrame]]:
+    return ((str(name), part) for name, part in rows.groupby(column))
+
+
+def _resampled_by(rows: pd.DataFrame) -> list[str]:
+    alone = ~(rows["subject"] | rows["video"])
+    used = {"subject": rows["subject"], "video": rows["video"], "presentation": alone}
+    return [name for name, members in used.items() if members.any()]
