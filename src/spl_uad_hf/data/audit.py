@@ -1,0 +1,145 @@
+"""What would spoil a result: leaks between splits, missing classes, unreadable files and shortcuts."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from datasets import Dataset, DatasetDict
+
+from spl_uad_hf.data.examining import CLAMPED, DISCARDED
+from spl_uad_hf.data.shortcuts import find_shortcuts
+from spl_uad_hf.errors import DataError
+from spl_uad_hf.labels import LABELS, LIVE, TRAIN
+
+UNLABELLED = "unlabelled"
+TINY_CLASS = 30  # With fewer samples, one error moves a rate by over three points.
+_EXAMPLES_IN_A_MESSAGE = 3
+_FILES_IN_AN_ERROR = 50
+_SHARED = {"subject": "subject(s)", "video": "video(s)", "digest": "identical file(s)"}
+
+logger = logging.getLogger(__name__)
+
+
+class Problem(NamedTuple):
+    """One finding: a `kind` for programs, a sentence for people, and every file, subject or video concerned."""
+
+    kind: str
+    message: str
+    items: tuple[str, ...] = ()
+
+
+def check_for_training(splits: DatasetDict) -> None:
+    """Stop for unreadable files, or for want of live or attack samples in train. Log every other problem."""
+    if TRAIN not in splits:
+        raise DataError(f"The data has no train split, only {', '.join(map(repr, splits))}.")
+    table = tabulate(splits)
+    unreadable = _unreadable_files(table)
+    if unreadable:
+        lines = [f"{len(unreadable):,} file(s) cannot be read. Repair them, or take them out of the data:"]
+        lines += unreadable[:_FILES_IN_AN_ERROR]
+        if len(unreadable) > _FILES_IN_AN_ERROR:
+            lines.append("... `spl-uad inspect --format json` lists them all.")
+        raise DataError("\n  ".join(lines))
+    if absent := _absent_classes(table[table["split"] == TRAIN]):
+        raise DataError(f"The train split has no {' and no '.join(absent)} samples. Add some with another --data.")
+    for problem in find_problems(table):
+        logger.warning("%s", problem.message)
+
+
+def tabulate(splits: DatasetDict) -> pd.DataFrame:
+    """Return the rows of all splits, without their pixels, with a `split` column and with labels by name."""
+    return pd.concat([_tabulate_split(rows).assign(split=name) for name, rows in splits.items()], ignore_index=True)
+
+
+def count_by(table: pd.DataFrame, column: str) -> dict[str, dict[str, int]]:
+    """Count each split's rows by label, attack type or source."""
+    order = {label: place for place, label in enumerate(LABELS)} if column == "label" else {}
+    return {
+        str(split): {
+            str(value): int(count)
+            for value, count in sorted(
+                rows[column].value_counts().items(), key=lambda item: (order.get(str(item[0]), len(order)), item[0])
+            )
+        }
+        for split, rows in table.groupby("split", sort=False)
+    }
+
+
+def find_problems(table: pd.DataFrame) -> list[Problem]:
+    """Return everything in `tabulate`'s table that would spoil a result, the worst first."""
+    readable = table[table["error"].isna()]
+    labelled = readable[readable["label"] != UNLABELLED]
+    return [
+        *_problem("unreadable", "file(s) cannot be read", _unreadable_files(table)),
+        *_leaks(readable),
+        *_contradictions(labelled),
+        *_class_problems(table),
+        *(Problem("shortcut", message) for message in find_shortcuts(labelled)),
+        *_face_problems(readable),
+    ]
+
+
+def _tabulate_split(rows: Dataset) -> pd.DataFrame:
+    table = rows.remove_columns(["file", "image", "frames"]).to_pandas()
+    return table.assign(label=np.array([*LABELS, UNLABELLED])[table["label"].fillna(len(LABELS)).astype(int)])
+
+
+def _problem(kind: str, sentence: str, found: Iterable[str]) -> Iterator[Problem]:
+    if items := tuple(found):
+        # `repr` keeps a name's control characters from reaching the terminal.
+        examples = ", ".join(item if kind == "unreadable" else repr(item) for item in items[:_EXAMPLES_IN_A_MESSAGE])
+        more = ", ..." if len(items) > _EXAMPLES_IN_A_MESSAGE else "."
+        yield Problem(kind, f"{len(items):,} {sentence}: {examples}{more}", items)
+
+
+def _unreadable_files(table: pd.DataFrame) -> list[str]:
+    rows = table[table["error"].notna()]
+    return [f"{path!r} ({repr(error)[1:-1]})" for path, error in zip(rows["path"], rows["error"], strict=True)]
+
+
+def _leaks(table: pd.DataFrame) -> Iterator[Problem]:
+    splits = {str(name): rows for name, rows in table.groupby("split", sort=False)}
+    for (column, things), (first, second) in itertools.product(_SHARED.items(), itertools.combinations(splits, 2)):
+        rows = splits[second].dropna(subset=column).drop_duplicates(column)
+        shared = rows.loc[rows[column].isin(splits[first][column]), "path" if column == "digest" else column]
+        kind = "shared_picture" if column == "digest" else f"shared_{column}"
+        yield from _problem(kind, f"{things} in both {first!r} and {second!r}, which flatters results", shared)
+
+
+def _contradictions(table: pd.DataFrame) -> Iterator[Problem]:
+    is_live = table["label"] == LIVE
+    both = table.loc[is_live & table["digest"].isin(table.loc[~is_live, "digest"]), "path"]
+    yield from _problem("contradiction", "live file(s) also listed as an attack", both)
+
+
+def _absent_classes(rows: pd.DataFrame) -> list[str]:
+    labels = set(rows["label"]) - {UNLABELLED}
+    return [name for name, present in (("live", LIVE in labels), ("attack", labels - {LIVE})) if not present]
+
+
+def _class_problems(table: pd.DataFrame) -> Iterator[Problem]:
+    for split, counts in count_by(table, "label").items():
+        rows = table[table["split"] == split]
+        if unlabelled := counts.pop(UNLABELLED, 0):
+            yield Problem("unlabelled", f"{split!r} has {unlabelled:,} file(s) with no label.")
+        if counts:
+            for name in _absent_classes(rows):
+                yield Problem("absent_class", f"{split!r} has no {name} samples.")
+        if tiny := [f"{count} {label}" for label, count in counts.items() if count < TINY_CLASS]:
+            yield Problem("tiny_class", f"{split!r} has only {', '.join(tiny)} sample(s): too few to rely on.")
+
+
+def _face_problems(table: pd.DataFrame) -> Iterator[Problem]:
+    yield from _problem(
+        "no_face",
+        f"of {len(table):,} files show no face that was found (if they are face crops, give --cropped)",
+        table.loc[~table["face_found"].astype(bool), "path"],
+    )
+    for repair, sentence in (
+        (CLAMPED, "listed box(es) reach past the picture's edge, and are clamped"),
+        (DISCARDED, "listed box(es) are empty, tiny or outside the picture, so the face is found anew"),
+    ):
+        yield from _problem(f"box_{repair}", sentence, table.loc[table["box_repair"] == repair, "path"])

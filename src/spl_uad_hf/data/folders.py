@@ -1,0 +1,104 @@
+"""Labelled folders: the names of the folders above a file say what it is."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from spl_uad_hf.data.listing import Entry, Listing
+from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.errors import DataError
+from spl_uad_hf.labels import ATTACK, FAMILIES, LIVE, parse_attack_type, parse_label, parse_split, split_name
+from spl_uad_hf.media.files import list_media
+
+Folders = tuple[str, ...]
+
+
+def read_folders(root: Path, options: DataOptions) -> Listing:
+    """List a tree such as `train/live/alice/1.jpg`, whatever the order of its levels."""
+    paths = [file.relative_to(root).as_posix() for file in list_media(root)]
+    if not paths:
+        raise DataError(f"{root} holds no pictures or videos. If the data is in an archive, unpack it first.")
+    routes = list(dict.fromkeys(_route(path) for path in paths))
+    meanings = dict(zip(routes, _interpret(routes, root.resolve().name, options), strict=True))
+    entries = [meanings[_route(path)]._replace(path=path) for path in paths]
+    return Listing("folders", str(root), root.resolve().name, root.absolute(), entries)
+
+
+def _route(path: str) -> Folders:
+    return tuple(path.split("/")[:-1])
+
+
+def _interpret(routes: list[Folders], root_name: str, options: DataOptions) -> list[Entry]:
+    """Return an entry, without its path, for each chain of folders."""
+    splits, routes = _take_splits(_without_wrappers(routes))
+    labelled = [_take_label(route, root_name) for route in routes]
+    if not any(entry.label for entry, _ in labelled) and _first_level_is_labels(routes, options):
+        labelled = [(Entry("", route[0] if route else None), route[1:]) for route in routes]
+    live_folders = {name for entry, rest in labelled if parse_label(entry.label or "") == LIVE for name in rest}
+    labelled = [
+        _take_attack_type(entry, rest, route, live_folders)
+        for (entry, rest), route in zip(labelled, routes, strict=True)
+    ]
+    # What is left may be a person or a clip. Either way its files belong on one side of a carved split.
+    groups = _without_wrappers([rest for _, rest in labelled])
+    unsplit = "it is in no split's folder, though other files are. Move it into one." if any(splits) else None
+    return [
+        entry._replace(
+            split=split, subject=group[0] if group else None, fault=entry.fault if split else unsplit or entry.fault
+        )
+        for (entry, _), split, group in zip(labelled, splits, groups, strict=True)
+    ]
+
+
+def _without_wrappers(routes: list[Folders]) -> list[Folders]:
+    """Drop leading folders such as `images`, which all files share."""
+    while len(firsts := {route[:1] for route in routes}) == 1:
+        name = "".join(firsts.pop())
+        if not name or parse_label(name) or parse_split(name) or name in ("0", "1"):
+            break
+        routes = [route[1:] for route in routes]
+    return routes
+
+
+def _take_splits(routes: list[Folders]) -> tuple[list[str | None], list[Folders]]:
+    levels = [next((level for level, name in enumerate(route) if parse_split(name)), None) for route in routes]
+    if 0 in levels:
+        # Beside `train`, a folder such as `unseen` is a split too.
+        levels = [
+            0 if level is None and route and not parse_label(route[0]) else level
+            for route, level in zip(routes, levels, strict=True)
+        ]
+    pairs = list(zip(routes, levels, strict=True))
+    return (
+        [None if level is None else split_name(route[level]) for route, level in pairs],
+        [route if level is None else route[:level] + route[level + 1 :] for route, level in pairs],
+    )
+
+
+def _take_label(route: Folders, root_name: str) -> tuple[Entry, Folders]:
+    words = [name for name in route if parse_label(name)] or [name for name in [root_name] if parse_label(name)]
+    rest = tuple(name for name in route if name not in words)
+    meanings = {parse_label(word) for word in words}
+    if len(meanings) > 1 and (LIVE in meanings or meanings >= set(FAMILIES)):
+        fault = f"the folders {' and '.join(map(repr, words))} contradict each other. Rename one, or use a manifest."
+        return Entry("", words[0], fault=fault), rest
+    return Entry("", max(reversed(words), key=_precision, default=None)), rest
+
+
+def _precision(word: str) -> tuple[bool, bool]:
+    return parse_attack_type(word) is not None, parse_label(word) != ATTACK
+
+
+def _first_level_is_labels(routes: Sequence[Folders], options: DataOptions) -> bool:
+    if options.live_label is not None or {route[:1] for route in routes} <= {("0",), ("1",)}:
+        return True
+    return not (options.assume_live or options.allow_unlabelled)
+
+
+def _take_attack_type(entry: Entry, rest: Folders, route: Folders, live_folders: set[str]) -> tuple[Entry, Folders]:
+    """In `digital/stylegan/`, the second folder is the type, unless live files have one of that name too."""
+    if entry.label is None or parse_label(entry.label) not in FAMILIES or parse_attack_type(entry.label):
+        return entry, rest
+    below = route[route.index(entry.label) + 1 :] if entry.label in route else route
+    if below and below[0] in rest and below[0] not in live_folders:
+        return entry._replace(attack_type=below[0]), tuple(name for name in rest if name != below[0])
+    return entry, rest

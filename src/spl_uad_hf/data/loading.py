@@ -1,0 +1,169 @@
+"""`load_faces` and `load_split`: from whatever the user has to rows of one shape."""
+
+import dataclasses
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from datasets import Dataset, DatasetDict
+
+from spl_uad_hf.data.builder import FaceBuilder
+from spl_uad_hf.data.cache import cache_folder
+from spl_uad_hf.data.listing import Listing
+from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.data.preparing import Sample, prepare
+from spl_uad_hf.data.selecting import select, split_of, usable_splits
+from spl_uad_hf.data.sources import Data, list_data
+from spl_uad_hf.data.splitting import Candidate, Stratum, carve
+from spl_uad_hf.errors import DataError
+from spl_uad_hf.labels import LIVE, TEST, TRAIN, VALIDATION, split_name
+
+ALL = "all"
+
+logger = logging.getLogger(__name__)
+
+
+def load_faces(
+    data: Data, options: DataOptions | None = None, *, splits: Sequence[str] | None = None, **option_overrides: Any
+) -> DatasetDict:
+    """Load a dataset, or a mix of several, with its faces found.
+
+    Data with no split is `train`. Where a dataset has no validation split, one is carved from its train split;
+    where that cannot be done, `validation` is left out. An unreadable file stays, as a row with an `error`.
+
+    Args:
+        data: A manifest, a folder, a Parquet file, a Hub id, a `Dataset`, a `DatasetDict`, or a list of them.
+        options: How to read it.
+        splits: Prepare only these. By default, every split that has labels.
+        **option_overrides: Fields of `DataOptions`, such as `live_label=1`.
+    """
+    options = dataclasses.replace(options or DataOptions(), **option_overrides)
+    wanted = (
+        None if splits is None else [split_name(name) for name in ([splits] if isinstance(splits, str) else splits)]
+    )
+    return _load_splits(list_data(data, options), wanted, options)
+
+
+def load_split(data: Data, split: str | None = None, options: DataOptions | None = None) -> Dataset:
+    """Load the rows to evaluate or calibrate on.
+
+    Args:
+        data: As for `load_faces`.
+        split: A split of `load_faces`; or "all", for everything as listed; or None, for each dataset's `test`
+            split, or the whole of it where it has no splits.
+        options: How to read it.
+    """
+    options = options or DataOptions()
+    listings = list_data(data, options)
+    name = None if split is None else split_name(split)
+    if name is None or name == ALL:
+        chosen = [_default_split(each, options) if name is None else _all_splits(each, options) for each in listings]
+        return _build(ALL, _prepare_splits(listings, chosen, options), options)
+    loaded = _load_splits(listings, [name], options)
+    if name not in loaded:
+        raise _no_such_split(listings, name, options)
+    return loaded[name]
+
+
+def load_as_listed(data: Data, options: DataOptions) -> tuple[str, DatasetDict]:
+    """Return the layout's name and the data's own splits, with nothing carved."""
+    listings = list_data(data, options)
+    samples = _prepare_splits(listings, [usable_splits(listing, options) for listing in listings], options)
+    by_split = _by_split(samples)
+    layout = " + ".join(listing.layout for listing in listings)
+    return layout, DatasetDict({name: _build(name, by_split[name], options) for name in _in_order(list(by_split))})
+
+
+def _load_splits(listings: list[Listing], wanted: list[str] | None, options: DataOptions) -> DatasetDict:
+    offered = [usable_splits(listing, options) if wanted else _all_splits(listing, options) for listing in listings]
+    names = list(dict.fromkeys(name for splits in offered for name in splits))
+    for name in wanted or []:
+        if name not in names and name != VALIDATION:
+            raise _no_such_split(listings, name, options)
+    wanted = _in_order([*names, VALIDATION]) if wanted is None else wanted
+    lacking = {number for number, splits in enumerate(offered) if TRAIN in splits and VALIDATION not in splits}
+    carving = bool(lacking and options.validation_fraction and {TRAIN, VALIDATION} & set(wanted))
+    needed = [*wanted, TRAIN] if carving else wanted
+    chosen = [[name for name in splits if name in needed] for splits in offered]
+    by_split = _by_split(_prepare_splits(listings, chosen, options))
+    if carving:
+        taken = _choose_validation(by_split[TRAIN], listings, lacking, options, stands_alone=VALIDATION not in names)
+        by_split[VALIDATION] += [by_split[TRAIN][index] for index in sorted(taken)]
+        by_split[TRAIN] = [sample for index, sample in enumerate(by_split[TRAIN]) if index not in taken]
+    return DatasetDict({name: _build(name, by_split[name], options) for name in wanted if by_split[name]})
+
+
+def _prepare_splits(listings: list[Listing], chosen: list[list[str]], options: DataOptions) -> list[Sample]:
+    # Every list is checked before the first face is looked for.
+    selections = [
+        select(listing, splits, options, mixed=len(listings) > 1)
+        for listing, splits in zip(listings, chosen, strict=True)
+    ]
+    return [
+        sample
+        for listing, entries in zip(listings, selections, strict=True)
+        for sample in prepare(listing, entries, options)
+    ]
+
+
+def _choose_validation(
+    train: list[Sample], listings: list[Listing], lacking: set[int], options: DataOptions, stands_alone: bool
+) -> set[int]:
+    numbers = {listing.name: number for number, listing in enumerate(listings)}
+    candidates = [_candidate(sample, numbers[sample.listing.name]) for sample in train]
+    taken = carve(candidates, lacking, options.validation_fraction)
+    labels = {candidates[index].stratum.label for index in taken}
+    if stands_alone and (LIVE not in labels or not labels - {LIVE, None}):
+        logger.info(
+            "No validation split is carved: it needs live faces and attacks from subjects that train can spare."
+        )
+        return set()
+    return taken
+
+
+def _candidate(sample: Sample, dataset: int) -> Candidate:
+    entry = sample.entry
+    stratum = Stratum(dataset, entry.label if sample.readable else None, entry.source, entry.attack_type)
+    return Candidate(stratum, sample.digest or entry.path, entry.subject, entry.video)
+
+
+def _default_split(listing: Listing, options: DataOptions) -> list[str]:
+    if TEST in usable_splits(listing, options):
+        return [TEST]
+    if not any(entry.split for entry in listing.entries):
+        return [TRAIN]
+    raise _no_such_split([listing], TEST, options)
+
+
+def _all_splits(listing: Listing, options: DataOptions) -> list[str]:
+    usable = usable_splits(listing, options)
+    for name in sorted({split_of(entry) for entry in listing.entries} - set(usable)):
+        logger.warning("%s: the split %r has no labels, and is left out.", listing.origin, name)
+    return usable
+
+
+def _no_such_split(listings: list[Listing], name: str, options: DataOptions) -> DataError:
+    origins = " + ".join(listing.origin for listing in listings)
+    listed = {entry.split for listing in listings for entry in listing.entries}
+    if listed == {None}:
+        return DataError(f"{origins} has no splits, so none is {name!r}. To use the whole of it, give --split all.")
+    usable = _in_order([split for listing in listings for split in usable_splits(listing, options)])
+    cause = f"has no labels in its {name!r} split" if name in listed else f"has no {name!r} split"
+    fix = "Training needs one named train." if name == TRAIN else "Choose one with --split, or give --split all."
+    return DataError(f"{origins} {cause}. It offers {', '.join(map(repr, usable))}. {fix}")
+
+
+def _by_split(samples: list[Sample]) -> dict[str, list[Sample]]:
+    by_split = defaultdict(list)
+    for sample in samples:
+        by_split[split_of(sample.entry)].append(sample)
+    return by_split
+
+
+def _in_order(names: list[str]) -> list[str]:
+    return list(dict.fromkeys([name for name in (TRAIN, VALIDATION, TEST) if name in names] + names))
+
+
+def _build(name: str, samples: list[Sample], options: DataOptions) -> Dataset:
+    return FaceBuilder(name, samples, cache_folder(options) / "splits").build()

@@ -1,0 +1,74 @@
+"""How to read a dataset."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.media.videos import DEFAULT_FRAMES
+
+MAX_VALIDATION_FRACTION = 0.5
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """How to read a dataset. Most data needs none of these.
+
+    Attributes:
+        live_label: The value that means live, where labels are numbers or unknown words; other such values are
+            attacks. For several datasets, give one each, with commas between: "0,1".
+        protocol: Which protocol of a public dataset, or configuration of a Hub dataset, to read. For several
+            datasets, give one each, with commas between.
+        face_detector: "haar", "yunet", or the path of a YuNet file.
+        cropped: The pictures are face crops already: use them whole.
+        num_frames: How many evenly spaced frames of a video to use.
+        assume_live: Take unlabelled files as live, and refuse labelled attacks.
+        allow_unlabelled: Keep files that have no label, with the label None.
+        image_column: The column of pictures, videos or their paths, if not "path" or "image".
+        label_column: The column of labels, if not "label".
+        attack_type_column: The column of attack types, if not "attack_type".
+        subject_column: The column that names the person, if not "subject".
+        video_column: The column that names the recording, if not "video".
+        validation_fraction: The share of train that becomes validation where a dataset has none. 0 carves nothing.
+        cache_dir: Where found faces and video frames are kept. By default, inside the cache of `datasets`.
+        preprocessing_num_workers: How many files to examine at once. By default, one a core.
+    """
+
+    live_label: str | int | None = None
+    protocol: str | int | None = None
+    face_detector: str = "haar"
+    cropped: bool = False
+    num_frames: int = DEFAULT_FRAMES
+    assume_live: bool = False
+    allow_unlabelled: bool = False
+    image_column: str | None = None
+    label_column: str | None = None
+    attack_type_column: str | None = None
+    subject_column: str | None = None
+    video_column: str | None = None
+    validation_fraction: float = 0.2
+    cache_dir: str | Path | None = None
+    preprocessing_num_workers: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.num_frames < 1:
+            raise SettingsError(f"--num_frames must be at least 1, not {self.num_frames}.")
+        if not 0 <= self.validation_fraction <= MAX_VALIDATION_FRACTION:
+            raise SettingsError(
+                f"--validation_fraction must be from 0 to {MAX_VALIDATION_FRACTION}, not {self.validation_fraction}."
+            )
+        if self.preprocessing_num_workers is not None and self.preprocessing_num_workers < 1:
+            raise SettingsError(
+                f"--preprocessing_num_workers must be at least 1, not {self.preprocessing_num_workers}."
+            )
+
+    @property
+    def renamed_columns(self) -> dict[str, str]:
+        """The user's own column for each manifest column that they have named."""
+        columns = {
+            "path": self.image_column,
+            "label": self.label_column,
+            "attack_type": self.attack_type_column,
+            "subject": self.subject_column,
+            "video": self.video_column,
+        }
+        return {ours: theirs for ours, theirs in columns.items() if theirs}
