@@ -2,8 +2,9 @@
 
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,23 +50,26 @@ def check_for_training(splits: DatasetDict) -> None:
         logger.warning("%s", problem.message)
 
 
+def summarise(splits: DatasetDict) -> dict[str, Any]:
+    """Return each split's counts by label, attack type and source, and the problems, ready for JSON."""
+    table = tabulate(splits)
+    by_split = _grouped(table, "split")
+    return {
+        "splits": {split: _count_labels(rows) for split, rows in by_split.items()},
+        "attack_types": {
+            split: dict(sorted(Counter(rows["attack_type"].dropna()).items())) for split, rows in by_split.items()
+        },
+        "sources": {
+            split: {source: _count_labels(own) for source, own in _grouped(rows, "source").items()}
+            for split, rows in by_split.items()
+        },
+        "problems": [problem._asdict() for problem in find_problems(table)],
+    }
+
+
 def tabulate(splits: DatasetDict) -> pd.DataFrame:
     """Return the rows of all splits, without their pixels, with a `split` column and with labels by name."""
     return pd.concat([_tabulate_split(rows).assign(split=name) for name, rows in splits.items()], ignore_index=True)
-
-
-def count_by(table: pd.DataFrame, column: str) -> dict[str, dict[str, int]]:
-    """Count each split's rows by label, attack type or source."""
-    order = {label: place for place, label in enumerate(LABELS)} if column == "label" else {}
-    return {
-        str(split): {
-            str(value): int(count)
-            for value, count in sorted(
-                rows[column].value_counts().items(), key=lambda item: (order.get(str(item[0]), len(order)), item[0])
-            )
-        }
-        for split, rows in table.groupby("split", sort=False)
-    }
 
 
 def find_problems(table: pd.DataFrame) -> list[Problem]:
@@ -87,6 +91,15 @@ def _tabulate_split(rows: Dataset) -> pd.DataFrame:
     return table.assign(label=np.array([*LABELS, UNLABELLED])[table["label"].fillna(len(LABELS)).astype(int)])
 
 
+def _grouped(table: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:
+    return {str(name): rows for name, rows in table.groupby(column, sort=False)}
+
+
+def _count_labels(rows: pd.DataFrame) -> dict[str, int]:
+    counts = Counter(rows["label"])
+    return {label: counts[label] for label in (*LABELS, UNLABELLED) if counts[label]}
+
+
 def _problem(kind: str, sentence: str, found: Iterable[str]) -> Iterator[Problem]:
     if items := tuple(found):
         # `repr` keeps a name's control characters from reaching the terminal.
@@ -101,7 +114,7 @@ def _unreadable_files(table: pd.DataFrame) -> list[str]:
 
 
 def _leaks(table: pd.DataFrame) -> Iterator[Problem]:
-    splits = {str(name): rows for name, rows in table.groupby("split", sort=False)}
+    splits = _grouped(table, "split")
     for (column, things), (first, second) in itertools.product(_SHARED.items(), itertools.combinations(splits, 2)):
         rows = splits[second].dropna(subset=column).drop_duplicates(column)
         shared = rows.loc[rows[column].isin(splits[first][column]), "path" if column == "digest" else column]
@@ -121,10 +134,14 @@ def _absent_classes(rows: pd.DataFrame) -> list[str]:
 
 
 def _class_problems(table: pd.DataFrame) -> Iterator[Problem]:
-    for split, counts in count_by(table, "label").items():
-        rows = table[table["split"] == split]
+    for split, rows in _grouped(table, "split").items():
+        counts = _count_labels(rows)
         if unlabelled := counts.pop(UNLABELLED, 0):
-            yield Problem("unlabelled", f"{split!r} has {unlabelled:,} file(s) with no label.")
+            yield Problem(
+                "unlabelled",
+                f"{split!r} has {unlabelled:,} file(s) with no label. A label column gives one, or a folder "
+                "named live, physical, digital or attack.",
+            )
         if counts:
             for name in _absent_classes(rows):
                 yield Problem("absent_class", f"{split!r} has no {name} samples.")

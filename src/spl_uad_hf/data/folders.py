@@ -5,18 +5,13 @@ from pathlib import Path
 
 from spl_uad_hf.data.listing import Entry, Listing
 from spl_uad_hf.data.options import DataOptions
-from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import ATTACK, FAMILIES, LIVE, parse_attack_type, parse_label, parse_split, split_name
-from spl_uad_hf.media.files import list_media
 
 Folders = tuple[str, ...]
 
 
-def read_folders(root: Path, options: DataOptions) -> Listing:
+def read_folders(root: Path, paths: Sequence[str], options: DataOptions) -> Listing:
     """List a tree such as `train/live/alice/1.jpg`, whatever the order of its levels."""
-    paths = [file.relative_to(root).as_posix() for file in list_media(root)]
-    if not paths:
-        raise DataError(f"{root} holds no pictures or videos. If the data is in an archive, unpack it first.")
     routes = list(dict.fromkeys(_route(path) for path in paths))
     meanings = dict(zip(routes, _interpret(routes, root.resolve().name, options), strict=True))
     entries = [meanings[_route(path)]._replace(path=path) for path in paths]

@@ -15,7 +15,8 @@ class Entry(NamedTuple):
         path: As listed, and relative to the listing's root.
         label: The dataset's own word or number. None where it gives none.
         split: None where the dataset has no splits.
-        line: Its line or row in the listing's origin, for messages.
+        origin: The list or the part of the dataset that it stands in, if the dataset has several.
+        line: Its line or row there, for messages.
         fault: What is wrong with that line. It is raised only when the entry's split is loaded.
         file: Where the file is, if not at `path`.
         examined: The digest and findings of a row that `load_faces` returned earlier.
@@ -29,6 +30,7 @@ class Entry(NamedTuple):
     video: str | None = None
     source: str | None = None
     box: ListedBox | None = None
+    origin: str | None = None
     line: int | None = None
     fault: str | None = None
     file: str | None = None
@@ -53,6 +55,7 @@ class Listing:
     root: Path
     entries: list[Entry]
     live_label: str | None = None
+    has_protocols: bool = False
     complete: Callable[[Entry], Entry] | None = None
     line_word: str = "line"
 
@@ -63,4 +66,4 @@ class Listing:
         """Say where an entry stands, for a message."""
         if entry.line is None:
             return f"{self.origin}, {entry.path!r}"
-        return f"{self.origin}, {self.line_word} {entry.line}"
+        return f"{entry.origin or self.origin}, {self.line_word} {entry.line}"

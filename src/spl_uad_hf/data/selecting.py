@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 
 from spl_uad_hf.data.labelling import label_entries
 from spl_uad_hf.data.listing import Entry, Listing
+from spl_uad_hf.data.lists import has_video_suffix
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import LIVE, TRAIN
-from spl_uad_hf.media.files import VIDEO_SUFFIXES
 
 
 def split_of(entry: Entry) -> str:
@@ -19,7 +19,7 @@ def usable_splits(listing: Listing, options: DataOptions) -> list[str]:
     splits = list(dict.fromkeys(map(split_of, listing.entries)))
     if options.assume_live or options.allow_unlabelled:
         return splits
-    labelled = {split_of(entry) for entry in listing.entries if entry.label is not None}
+    labelled = {split_of(entry) for entry in listing.entries if entry.label is not None or entry.fault}
     # Where nothing has a label, `select` says so.
     return [split for split in splits if split in labelled] or splits
 
@@ -53,7 +53,7 @@ def _is_unicode(path: str) -> bool:
 
 
 def _name_video(entry: Entry) -> Entry:
-    is_own_recording = entry.video is None and entry.path.lower().endswith(tuple(VIDEO_SUFFIXES))
+    is_own_recording = entry.video is None and has_video_suffix(entry.path)
     return entry._replace(video=entry.path) if is_own_recording else entry
 
 

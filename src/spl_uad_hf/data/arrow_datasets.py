@@ -1,0 +1,157 @@
+"""A `Dataset` or a `DatasetDict`, wherever it came from."""
+
+import functools
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import ClassLabel, Dataset, DatasetDict, Image, Video
+
+from spl_uad_hf.data.builder import FINDINGS
+from spl_uad_hf.data.cache import cache_folder
+from spl_uad_hf.data.listing import Entry, Listing
+from spl_uad_hf.data.manifests import COLUMNS, table_entries
+from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.data.tables import column_name
+from spl_uad_hf.errors import DataError
+from spl_uad_hf.labels import split_name
+from spl_uad_hf.storage import atomic_file
+
+_BATCH_ROWS = 1000
+_UNNAMED = "unnamed"
+
+
+def read_dataset(
+    data: Dataset | DatasetDict,
+    options: DataOptions,
+    layout: str = "Dataset",
+    origin: str = "the dataset",
+    name: str = "dataset",
+    root: Path | None = None,
+) -> Listing:
+    """List the rows. Paths in them are relative to `root`, or to the working directory."""
+    splits: Mapping[str | None, Dataset] = data if isinstance(data, DatasetDict) else {None: data}
+    parts = {
+        origin if split is None else f"{origin}, split {split!r}": (split, rows.with_format("arrow"))
+        for split, rows in splits.items()
+        if len(rows)
+    }
+    if not parts:
+        raise DataError(f"{origin} has no rows.")
+    entries, embedded = [], {}
+    for place, (split, rows) in parts.items():
+        columns = _find_columns(rows, options, place, must_have_labels=len(parts) == 1)
+        # An upload with one split is called "train", whatever its own `split` column says.
+        listed = _list_rows(rows, columns, split, split_column_decides=len(parts) == 1)
+        entries += [entry._replace(origin=place) for entry in listed]
+        if _holds_content(rows, columns["path"]):
+            embedded[place] = rows.select_columns(columns["path"])
+    complete = functools.partial(_extract, embedded, cache_folder(options) / "embedded")
+    root = (root or Path()).absolute()
+    return Listing(layout, origin, name, root, _name_embedded(entries, embedded), complete=complete, line_word="row")
+
+
+def _find_columns(rows: Dataset, options: DataOptions, place: str, must_have_labels: bool) -> dict[str, str]:
+    """Return the dataset's own column for each manifest column that it has."""
+    own = {column_name(name): name for name in rows.column_names}
+    media = [name for name in rows.column_names if _holds_content(rows, name)]
+    columns = {name: own[name] for name in COLUMNS if name in own and own[name] not in media}
+    if "label" not in columns and "labels" in own:
+        columns["label"] = own["labels"]
+    if "image" in own and (own["image"] in media or "path" not in columns):
+        columns["path"] = own["image"]
+    elif len(media) == 1:
+        columns["path"] = media[0]
+    if _was_loaded(rows):
+        columns["path"] = "path"
+    for ours, theirs in options.renamed_columns.items():
+        if column_name(theirs) in own:
+            columns[ours] = own[column_name(theirs)]
+        elif not _was_loaded(rows) and (ours != "label" or must_have_labels):
+            raise DataError(f"{place} has no column {theirs!r}. Its columns are {rows.column_names}.")
+    required = {"path": "image"}
+    if must_have_labels and not (options.assume_live or options.allow_unlabelled):
+        required["label"] = "label"
+    for ours, option in required.items():
+        if ours not in columns:
+            raise DataError(f"{place} has the columns {rows.column_names}. Name one with --{option}_column.")
+    return columns
+
+
+def _holds_content(rows: Dataset, column: str) -> bool:
+    stored = rows.data.schema.field(column).type
+    # A Parquet file that pandas has rewritten keeps the struct and loses the feature.
+    is_struct = pa.types.is_struct(stored) and set(stored.names) == {"bytes", "path"}
+    is_bytes = pa.types.is_binary(stored) or pa.types.is_large_binary(stored)
+    return isinstance(rows.features[column], Image | Video) or is_struct or is_bytes
+
+
+def _was_loaded(rows: Dataset) -> bool:
+    """Rows from `load_faces` keep the faces that were found in them, whatever today's options."""
+    return {"path", "file", "digest", *FINDINGS} <= set(rows.column_names)
+
+
+def _list_rows(rows: Dataset, columns: dict[str, str], split: str | None, split_column_decides: bool) -> list[Entry]:
+    table = pd.DataFrame({ours: list(_texts(rows, theirs)) for ours, theirs in columns.items()})
+    if split is not None and not (split_column_decides and "split" in table and (table["split"] != "").any()):
+        table["split"] = split_name(str(split))
+    if _holds_content(rows, columns["path"]):
+        table["path"] = table["path"].replace("", _UNNAMED)
+    entries = list(table_entries(table))
+    if not _was_loaded(rows):
+        return entries
+    earlier = rows.select_columns(["file", "digest", *FINDINGS]).with_format(None)
+    return [
+        entry._replace(file=row.pop("file"), examined=(row.pop("digest"), json.dumps(_without_nulls(row))))
+        for entry, row in zip(entries, earlier, strict=True)
+    ]
+
+
+def _without_nulls(row: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in row.items() if value is not None}
+
+
+def _texts(rows: Dataset, column: str) -> Iterator[str]:
+    """Yield a column as a manifest would hold it. A `ClassLabel` gives its names, and a picture its path."""
+    feature, is_content = rows.features[column], _holds_content(rows, column)
+    for batch in rows.select_columns(column).iter(_BATCH_ROWS):
+        values = batch[column]
+        if is_content:
+            values = pc.struct_field(values, "path") if pa.types.is_struct(values.type) else pa.nulls(len(values))
+        for value in values.to_pylist():
+            if isinstance(feature, ClassLabel):
+                yield "" if value is None or value < 0 else feature.names[value].strip()
+            else:
+                yield "" if value is None or value != value else str(value).strip()
+
+
+def _name_embedded(entries: list[Entry], embedded: Mapping[str, Dataset]) -> list[Entry]:
+    """Embedded files often have no name, or the same one. Their place then tells them apart."""
+    uses = Counter(entry.path for entry in entries)
+    return [
+        entry._replace(path=f"{entry.split or 'row'}/{entry.line}/{Path(entry.path).name}", file=entry.path)
+        if entry.origin in embedded and (entry.path == _UNNAMED or uses[entry.path] > 1)
+        else entry
+        for entry in entries
+    ]
+
+
+def _extract(embedded: Mapping[str, Dataset], folder: Path, entry: Entry) -> Entry:
+    """Give an embedded picture or video a file, named by its content."""
+    if entry.origin is None or entry.origin not in embedded:
+        return entry
+    cell = embedded[entry.origin][entry.line].column(0)[0].as_py()
+    content = cell["bytes"] if isinstance(cell, dict) else cell
+    if content is None:
+        return entry
+    digest = hashlib.sha256(content).hexdigest()[:32]
+    file = folder / digest[:2] / digest
+    if not file.exists():
+        with atomic_file(file) as partial:
+            partial.write_bytes(content)
+    return entry._replace(file=str(file))
