@@ -1,5 +1,6 @@
 """Fit a `Fusion` to raw logits: each branch's scale and bias, and the operating point."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -66,9 +67,9 @@ def fit_offset(
     crossings = _finite(np.array([_crossing(_frame_log_odds(frames, centred)) for frames in presentations]), source)
     curve = ErrorCurve.from_scores(is_attack, crossings, margin=ROUNDING * max(1.0, *fusion.scales))
     if target_apcer is not None:
-        index, point = curve.apcer_index(target_apcer), f"APCER {target_apcer:g}"
+        index, point = curve.apcer_index(_allowance(target_apcer, curve.num_attack)), f"APCER {target_apcer:g}"
     elif target_bpcer is not None:
-        index, point = curve.bpcer_index(target_bpcer), f"BPCER {target_bpcer:g}"
+        index, point = curve.bpcer_index(_allowance(target_bpcer, curve.num_live)), f"BPCER {target_bpcer:g}"
     else:
         index, point = curve.equal_error_index(), "EER"
     return replace(fusion, offset=float(curve.thresholds[index]), threshold_source=f"{point} on {source}")
@@ -81,6 +82,14 @@ def check_targets(target_apcer: float | None, target_bpcer: float | None) -> Non
     for option, target in (("--target_apcer", target_apcer), ("--target_bpcer", target_bpcer)):
         if target is not None and not 0 < target < 1:
             raise SettingsError(f"{option} is {target:g}. Give a fraction above 0 and below 1: 0.01 means 1%.")
+
+
+def _allowance(target: float, count: int) -> float:
+    """The error rate to allow on `count` samples, so that new ones meet `target` on average.
+
+    A new sample is as likely to fall in any of the count + 1 gaps, and with k errors allowed, k + 1 of them are wrong.
+    """
+    return max(math.floor(target * (count + 1)) - 1, 0) / count
 
 
 def _frame_log_odds(frames: Presentation, fusion: Fusion) -> NDArray[np.float64]:

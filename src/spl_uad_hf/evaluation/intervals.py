@@ -64,7 +64,7 @@ def _exact(rate: float, trials: float) -> Interval:
     return [float(low), float(high)]
 
 
-def _shifts(residuals: NDArray[np.float64], group: NDArray[np.int64], num_groups: int) -> NDArray[np.float64]:
+def _shifts(residuals: NDArray[np.floating], group: NDArray[np.int64], num_groups: int) -> NDArray[np.float64]:
     """How far a mean moves when each group is left out."""
     remaining = len(group) - np.bincount(group, minlength=num_groups)
     return -np.bincount(group, weights=residuals, minlength=num_groups) / np.maximum(remaining, 1)

@@ -1,6 +1,5 @@
 """Run a model over a dataset, a batch at a time, in one process or several."""
 
-import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -19,8 +18,6 @@ from spl_uad_hf.media.crops import CropSettings, crop_face, to_pixel_values
 
 if TYPE_CHECKING:
     from datasets import Dataset
-
-logger = logging.getLogger(__name__)
 
 Logits = list[NDArray[np.float32]]  # Of one presentation: a (faces, 2) array a frame.
 T = TypeVar("T")
@@ -95,7 +92,6 @@ def _faces(
                 for box in frame.boxes:
                     yield _Face(index, number, crop_face(frame.picture, box, settings))
         except MediaError as error:
-            logger.warning("%s", error)
             failures[index] = str(error)
 
 

@@ -1,0 +1,151 @@
+"""The report's plots. Users' text stays out of them: the page writes the legends, in any script and as plain text."""
+
+import base64
+import io
+from dataclasses import dataclass, field
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.special import ndtri
+
+from spl_uad_hf.evaluation.curve import ErrorCurve
+from spl_uad_hf.evaluation.metrics import Metrics
+from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS
+from spl_uad_hf.labels import ATTACK, DIGITAL, LABELS, LIVE, PHYSICAL
+
+# Colours that stay apart under colour blindness.
+LABEL_COLOURS = {LIVE: "#0072b2", PHYSICAL: "#e69f00", DIGITAL: "#cc79a7", ATTACK: "#d55e00"}
+TYPE_COLOURS = ("#d55e00", "#009e73", "#56b4e9", "#785ef0", "#8c8c8c")
+INK = "#1c2430"
+_DET_TICKS = np.array([0.0001, 0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
+_MAX_POINTS = 5000  # More hide each other.
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A picture as a data address, and its legend as pairs of a name and a colour."""
+
+    title: str
+    caption: str
+    image: str
+    legend: list[tuple[str, str]] = field(default_factory=list)
+
+
+def draw_plots(scores: pd.DataFrame, metrics: Metrics) -> list[Plot]:
+    """Draw every plot that these scores allow."""
+    plots = [_histogram(scores, metrics["threshold"])]
+    if all(np.isfinite(scores[column]).all() for column in BRANCH_COLUMNS):
+        plots.append(_branches(scores))
+    if metrics["auc"] is not None:
+        curves = _curves(scores, metrics)
+        plots += [_roc(curves, metrics), _det(curves, metrics)]
+    return plots
+
+
+def _histogram(scores: pd.DataFrame, threshold: float) -> Plot:
+    axes = _axes("Attack score", "Share of the class")
+    legend = _label_legend(scores)
+    for label, colour in legend:
+        values = scores.loc[scores["label"] == label, "attack_score"]
+        counts, edges = np.histogram(values, bins=30, range=(0, 1))
+        axes.stairs(counts / len(values), edges, color=colour, fill=True, alpha=0.2)
+        axes.stairs(counts / len(values), edges, color=colour, linewidth=1.5)
+    axes.axvline(threshold, color=INK, linestyle="--", linewidth=1)
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return Plot("Scores by class", "Whatever lies left of the dashed threshold passes as live.", _image(axes), legend)
+
+
+def _branches(scores: pd.DataFrame) -> Plot:
+    axes = _axes("Physical branch (log-odds)", "Digital branch (log-odds)")
+    # Shuffled, so that no class is drawn over another.
+    shown = scores.sample(min(len(scores), _MAX_POINTS), random_state=0)
+    physical, digital = (shown[column] for column in BRANCH_COLUMNS)
+    axes.scatter(physical, digital, c=shown["label"].map(LABEL_COLOURS).tolist(), s=12, alpha=0.6, linewidths=0)
+    axes.update_datalim([(-1, -1), (1, 1)])
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+    # The fused score is at the threshold where exp(x) + exp(y) = 1.
+    reach = max(-axes.get_xlim()[0], -axes.get_ylim()[0]) + 1
+    along = np.linspace(-reach, reach, 400)
+    axes.plot(-np.logaddexp(0, along), -np.logaddexp(0, -along), color=INK, linestyle="--", linewidth=1)
+    caption = "A face passes as live below and left of the dashed line, where neither branch objects."
+    if len(shown) < len(scores):
+        caption += f" A random {len(shown):,} are drawn."
+    return Plot("Physical against digital branch", caption, _image(axes), _label_legend(scores))
+
+
+def _curves(scores: pd.DataFrame, metrics: Metrics) -> list[tuple[str, str, ErrorCurve]]:
+    """The curve of all attacks, then those of the types that get through most."""
+    is_attack = scores["label"] != LIVE
+    curves = [("all attacks", INK, ErrorCurve.from_scores(is_attack, scores["attack_score"]))]
+    by_type = metrics["apcer_by_type"]
+    if len(by_type) > 1:
+        for name, colour in zip(sorted(by_type, key=by_type.get, reverse=True), TYPE_COLOURS, strict=False):
+            kept = ~is_attack | (scores["attack_type"] == name)
+            curves.append((name, colour, ErrorCurve.from_scores(is_attack[kept], scores["attack_score"][kept])))
+    return curves
+
+
+def _roc(curves: list[tuple[str, str, ErrorCurve]], metrics: Metrics) -> Plot:
+    axes = _axes("Live faces rejected (FPR, BPCER)", "Attacks caught (TPR)")
+    axes.plot([0, 1], [0, 1], color="#c5ccd6", linewidth=1)
+    for _, colour, curve in reversed(curves):
+        axes.plot(curve.bpcer, 1 - curve.apcer, color=colour, linewidth=2 if colour == INK else 1.3)
+    _operating_point(axes, metrics["bpcer"], 1 - metrics["apcer"])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    caption = "The ring is the operating point. Nearer the top left is better."
+    return Plot("ROC curve", caption, _image(axes), [(name, colour) for name, colour, _ in curves])
+
+
+def _det(curves: list[tuple[str, str, ErrorCurve]], metrics: Metrics) -> Plot:
+    axes = _axes("Attacks passed as live (APCER)", "Live faces rejected (BPCER)")
+    # The axes end just past the smallest rate that this much data can show.
+    smallest = float(np.clip(0.5 / max(metrics["num_live"], metrics["num_attack"]), _DET_TICKS[0], 0.005))
+
+    def place(rate: np.ndarray) -> np.ndarray:
+        return ndtri(np.clip(rate, smallest, 1 - smallest))
+
+    for _, colour, curve in reversed(curves):
+        axes.plot(place(curve.apcer), place(curve.bpcer), color=colour, linewidth=2 if colour == INK else 1.3)
+    _operating_point(axes, float(place(metrics["apcer"])), float(place(metrics["bpcer"])))
+    ticks = _DET_TICKS[smallest <= _DET_TICKS]
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks(ndtri(ticks), [f"{100 * tick:g}%" for tick in ticks])
+    limits = ndtri(smallest) - 0.15, 0.15 - ndtri(smallest)
+    axes.set(xlim=limits, ylim=limits)
+    caption = "The ring is the operating point. Nearer the bottom left is better. A rate of 0 is drawn at the edge."
+    return Plot("DET curve", caption, _image(axes), [(name, colour) for name, colour, _ in curves])
+
+
+def _operating_point(axes: Axes, x: float, y: float) -> None:
+    axes.plot(x, y, marker="o", markersize=9, markerfacecolor="white", markeredgecolor=INK, markeredgewidth=2)
+
+
+def _label_legend(scores: pd.DataFrame) -> list[tuple[str, str]]:
+    present = set(scores["label"])
+    return [(label, LABEL_COLOURS[label]) for label in LABELS if label in present]
+
+
+def _axes(x_label: str, y_label: str) -> Axes:
+    # Not pyplot, which picks a backend for the whole process.
+    axes = Figure(figsize=(4.8, 3.7), layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e8ebf0", linewidth=0.8)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def _image(axes: Axes) -> str:
+    buffer = io.BytesIO()
+    cast(Figure, axes.figure).savefig(buffer, format="png", dpi=180)
+    return data_address(buffer.getvalue(), "image/png")
+
+
+def data_address(content: bytes, media_type: str) -> str:
+    """An address that holds its own content, so that the page needs no other file."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,96 @@
+"""A dataset's scores as a table, and a count of what could not be judged."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from datasets import Dataset
+
+from spl_uad_hf.errors import DataError
+from spl_uad_hf.evaluation.calibration import branch_log_odds, presentation_score
+from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, SCORE_COLUMN, TEXT_COLUMNS, plain_text, unify_names
+from spl_uad_hf.fusion import Fusion
+from spl_uad_hf.inference.scoring import Logits
+from spl_uad_hf.labels import LABELS, LIVE
+
+logger = logging.getLogger(__name__)
+
+_FAILURES_TO_LOG = 10
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    """Every row of a dataset, in one of two tables that keep its row numbers as their index.
+
+    Attributes:
+        scores: The rows that were judged, with the columns of `scores.csv`.
+        failures: The others, with `path`, `label` and `error`.
+    """
+
+    scores: pd.DataFrame
+    failures: pd.DataFrame
+
+    @classmethod
+    def build(cls, dataset: Dataset, results: Sequence[Logits | str], fusion: Fusion) -> Self:
+        """Fuse the results of `score_rows`. Raises `DataError` if no row could be judged."""
+        rows = dataset.select_columns([*TEXT_COLUMNS, "label", "face_found"]).to_pandas()
+        rows["label"] = rows["label"].map(dict(enumerate(LABELS)))
+        rows["error"] = [result if isinstance(result, str) else "the model gave no finite score" for result in results]
+        for name in (*TEXT_COLUMNS, "error"):
+            rows[name] = rows[name].fillna("").astype(str).map(plain_text)
+        rows["attack_type"] = rows["attack_type"].mask(
+            (rows["attack_type"] == "") & (rows["label"] != LIVE), rows["label"]
+        )
+        rows[[SCORE_COLUMN, *BRANCH_COLUMNS]] = np.array([_figures(result, fusion) for result in results])
+        judged = rows[SCORE_COLUMN].notna()
+        if not judged.any():
+            raise DataError(f"No file could be judged. The first is {rows['path'][0]}: {rows['error'][0]}.")
+        columns = ["path", "label", SCORE_COLUMN, "attack_type", "subject", "video", "source", *BRANCH_COLUMNS]
+        scores = unify_names(rows.loc[judged, [*columns, "face_found"]])
+        return cls(scores, rows.loc[~judged, ["path", "label", "error"]])
+
+    def log_failures(self) -> None:
+        """Name the first few files that could not be judged."""
+        for failure in self.failures.head(_FAILURES_TO_LOG).itertuples():
+            logger.warning("%s: %s", failure.path, failure.error)
+
+    def count_failures(self) -> dict[str, Any]:
+        """The `failures` of `metrics.json`."""
+        return {
+            "unreadable": _by_class(self.failures["label"]),
+            "no_face": _by_class(self.scores.loc[~self.scores["face_found"], "label"]),
+            "files": self.failures.to_dict("records"),
+        }
+
+
+def describe_failures(failures: dict[str, Any]) -> list[str]:
+    """A sentence for each kind of failure that occurred."""
+    unreadable, no_face = failures["unreadable"], failures["no_face"]
+    notes = []
+    if failures["files"]:
+        notes.append(
+            f"{unreadable['live']:,} live and {unreadable['attack']:,} attack files could not be judged, "
+            "and are in no rate."
+        )
+    if any(no_face.values()):
+        notes.append(
+            f"No face was found in {no_face['live']:,} live and {no_face['attack']:,} attack files. The rates include "
+            "them, judged on the whole picture; predict would answer no_face."
+        )
+    return notes
+
+
+def _figures(result: Logits | str, fusion: Fusion) -> list[float]:
+    if isinstance(result, str):
+        return [math.nan] * (1 + len(BRANCH_COLUMNS))
+    branches = branch_log_odds(result, fusion)
+    # A branch that is switched off leaves its cells empty.
+    return [presentation_score(result, fusion), *np.where(np.isfinite(branches), branches, np.nan)]
+
+
+def _by_class(labels: pd.Series) -> dict[str, int]:
+    return {"live": int((labels == LIVE).sum()), "attack": int((labels != LIVE).sum())}

@@ -1,0 +1,81 @@
+"""The submission file of the UniAttackData challenges."""
+
+import dataclasses
+import logging
+import math
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from spl_uad_hf.data.loading import ALL, load_split
+from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.data.sources import Data
+from spl_uad_hf.errors import DataError, SettingsError
+from spl_uad_hf.evaluation.calibration import presentation_score
+from spl_uad_hf.inference.opening import open_runtime
+from spl_uad_hf.inference.scoring import is_main_process, score_dataset
+from spl_uad_hf.labels import ATTACK, LIVE
+from spl_uad_hf.storage import atomic_folder, require_empty
+
+logger = logging.getLogger(__name__)
+
+SUBMISSION_FILE = "submission.txt"
+
+
+def write_submission(
+    data: Data,
+    output_dir: str | Path,
+    *,
+    model: str | Path = "starter",
+    probability_of: Literal["attack", "live"] = "attack",
+    split: str | None = None,
+    options: DataOptions | None = None,
+    batch_size: int = 16,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: str = "float32",
+) -> list[str]:
+    """Write a line of `path score` for each listed file, in order, as text and as a zip.
+
+    The data needs no labels. A file that cannot be judged keeps its line, as a certain attack, and its path is
+    among those returned.
+    """
+    if probability_of not in (ATTACK, LIVE):
+        raise SettingsError(f"A submission holds the probability of attack or of live, not of {probability_of!r}.")
+    output_dir = Path(output_dir)
+    require_empty(output_dir)
+    runtime = open_runtime(str(model), revision=revision, device=device, dtype=dtype)
+    dataset = load_split(data, split or ALL, dataclasses.replace(options or DataOptions(), allow_unlabelled=True))
+    paths = dataset["path"][:]
+    for path in paths:
+        if len(path.split()) > 1:
+            raise DataError(
+                f"The path {path!r} holds a space, which a submission keeps for the score. Rename the file."
+            )
+
+    results = score_dataset(runtime, dataset, batch_size=batch_size)
+    lines, failed = [], []
+    for path, logits in zip(paths, results, strict=True):
+        score = math.nan if logits is None else presentation_score(logits, runtime.fusion)
+        if math.isnan(score):
+            failed.append(path)
+            score = 1.0
+        lines.append(f"{path} {score if probability_of == ATTACK else 1 - score:.6f}\n")
+    if len(failed) == len(paths):
+        raise DataError(f"No file could be judged. The first is {paths[0]!r}: {dataset[0]['error'] or 'no score'}.")
+    if not is_main_process():
+        return failed
+
+    with atomic_folder(output_dir) as folder:
+        text = folder / SUBMISSION_FILE
+        text.write_text("".join(lines), encoding="utf-8", newline="\n")
+        with zipfile.ZipFile(text.with_suffix(".zip"), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.write(text, text.name)
+    if failed:
+        logger.warning(
+            "%d files could not be judged, and are scored as attacks. The first is %r.", len(failed), failed[0]
+        )
+    if faceless := dataset["face_found"][:].count(False) - sum(map(bool, dataset["error"])):
+        logger.warning("No face was found in %d files, which were judged on the whole picture.", faceless)
+    logger.info("Wrote %d lines, with the probability of %s, to %s", len(lines), probability_of, output_dir)
+    return failed
