@@ -84,6 +84,11 @@ def test_without_a_threshold_none_is_fitted():
     assert {metrics[key] for key in ("threshold", "apcer", "bpcer", "acer", "accuracy", "intervals")} == {None}
 
 
+def test_rows_with_no_source_stay_in_the_table_by_source():
+    by_source = compute_metrics(["live"] * 3, [0] * 3, sources=["", "unknown", "lab"])["by_source"]
+    assert {name: part["num_live"] for name, part in by_source.items()} == {"lab": 1, "unknown": 2}
+
+
 def test_mistakes_are_refused():
     with pytest.raises(DataError, match="index 0 is '0'"):
         compute_metrics([0, 1], [0.1, 0.9])

@@ -57,12 +57,8 @@ def fit_offset(
 ) -> Fusion:
     """Move the operating point to the EER of these presentations, or to a target that they then never exceed."""
     check_targets(target_apcer, target_bpcer)
+    check_classes(labels, target_apcer, target_bpcer, source)
     is_attack = np.asarray(labels, dtype=str) != LIVE
-    if target_bpcer is None and not is_attack.any():
-        raise DataError(f"There is no attack in {source}. With live captures alone, set --target_bpcer, such as 0.05.")
-    if target_apcer is None and is_attack.all():
-        raise DataError(f"There is nothing live in {source}. Add live captures, or set --target_apcer.")
-
     centred = replace(fusion, offset=0.0)
     crossings = _finite(np.array([_crossing(_frame_log_odds(frames, centred)) for frames in presentations]), source)
     curve = ErrorCurve.from_scores(is_attack, crossings, margin=ROUNDING * max(1.0, *fusion.scales))
@@ -82,6 +78,14 @@ def check_targets(target_apcer: float | None, target_bpcer: float | None) -> Non
     for option, target in (("--target_apcer", target_apcer), ("--target_bpcer", target_bpcer)):
         if target is not None and not 0 < target < 1:
             raise SettingsError(f"{option} is {target:g}. Give a fraction above 0 and below 1: 0.01 means 1%.")
+
+
+def check_classes(labels: Sequence[str], target_apcer: float | None, target_bpcer: float | None, source: str) -> None:
+    """Refuse data that lacks a class which the operating point needs."""
+    if target_bpcer is None and not set(labels) - {LIVE}:
+        raise DataError(f"There is no attack in {source}. With live captures alone, set --target_bpcer, such as 0.05.")
+    if target_apcer is None and LIVE not in labels:
+        raise DataError(f"There is nothing live in {source}. Add live captures, or set --target_apcer.")
 
 
 def _allowance(target: float, count: int) -> float:

@@ -39,10 +39,9 @@ def measure_file(
         return average_by_video(scores) if per_video else scores
 
     scores = read(path)
+    cut, source = (None, None) if threshold is None else (turned(threshold), "given")
     if dev is not None:
         cut, source = _threshold_of(scores if Path(dev) == Path(path) else read(dev), dev, scores)
-    else:
-        cut, source = (None, None) if threshold is None else (turned(threshold), "given")
     metrics = measure_table(scores, threshold=cut, threshold_source=source)
     if cut is not None:
         for part in (metrics, *metrics["by_source"].values()):

@@ -1,7 +1,6 @@
 """Error rates after ISO/IEC 30107-3. docs/metrics.md defines every key."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -64,7 +63,8 @@ def compute_metrics(
         return figures | ranking | decisions | {"intervals": bounds if intervals else None, "by_source": {}}
 
     known = (rows["source"] != "").any()
-    by_source = {name or UNKNOWN_SOURCE: summarise(part) for name, part in _parts(rows, "source")} if known else {}
+    names = rows["source"].astype(str).replace("", UNKNOWN_SOURCE)
+    by_source = {name: summarise(part) for name, part in rows.groupby(names)} if known else {}
     return {"format_version": FORMAT_VERSION} | summarise(rows) | {"by_source": by_source}
 
 
@@ -179,10 +179,6 @@ def _few(what: str, names: pd.Series) -> pd.Series:
     if (count := (categories.cat.categories != "").sum()) > MAX_NAMES:
         raise DataError(f"There are {count:,} {what}, and the limit is {MAX_NAMES:,}. Does that column hold ids?")
     return categories
-
-
-def _parts(rows: pd.DataFrame, column: str) -> Iterator[tuple[str, pd.DataFrame]]:
-    return ((str(name), part) for name, part in rows.groupby(column))
 
 
 def _resampled_by(rows: pd.DataFrame) -> list[str]:

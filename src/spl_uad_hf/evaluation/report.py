@@ -69,8 +69,11 @@ def render_report(
 
 def _local_root(paths: Sequence[str]) -> str:
     """The folder that the absolute paths share. It tells of the author's machine, and nothing of the data."""
-    shared = os.path.commonprefix([path for path in paths if Path(path).is_absolute()])
-    return shared[: shared.rfind(os.sep) + 1] if shared.count(os.sep) > 1 else ""
+    absolute = {path.parent for path in map(Path, paths) if path.is_absolute()}
+    if len({folder.anchor for folder in absolute}) != 1:
+        return ""
+    shared = Path(os.path.commonpath(list(absolute)))
+    return f"{shared}{os.sep}" if shared.name else ""
 
 
 def _thumbnail(face: NDArray[np.uint8]) -> str:

@@ -11,7 +11,7 @@ from spl_uad_hf.data.loading import ALL, load_split
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.sources import Data, list_data
 from spl_uad_hf.errors import DataError, SettingsError
-from spl_uad_hf.evaluation.calibration import check_targets, fit_offset
+from spl_uad_hf.evaluation.calibration import check_classes, check_targets, fit_offset
 from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.fusion import THRESHOLD
@@ -19,7 +19,7 @@ from spl_uad_hf.hub.folder import resolve_model
 from spl_uad_hf.hub.seen import CALIBRATION, TRAINING, extend_seen, write_seen
 from spl_uad_hf.inference.opening import open_runtime
 from spl_uad_hf.inference.refitting import save_with_fusion
-from spl_uad_hf.inference.score_table import ScoreTable, describe_failures
+from spl_uad_hf.inference.score_table import ScoreTable, describe_problems
 from spl_uad_hf.inference.scoring import is_main_process, score_rows
 from spl_uad_hf.labels import LABELS, LIVE, VALIDATION
 from spl_uad_hf.storage import atomic_folder, require_empty
@@ -90,7 +90,7 @@ def calibrate_model(
         save_with_fusion(str(model), fusion, folder, calibration=record, revision=revision)
         write_seen(folder, seen)
     table.log_failures()
-    for note in describe_failures(metrics["failures"]):
+    for note in describe_problems(metrics):
         logger.warning("%s", note)
     if reused := sum(digest in seen.get(TRAINING, ()) for digest in digests):
         logger.warning(
@@ -132,6 +132,7 @@ def _require_enough(labels: Sequence[str], target_apcer: float | None, target_bp
                 f"--target_{rate} {target:g} needs at least {needed} {name} samples, and the data has {count} "
                 f"that can be judged. Add more{lower}."
             )
+    check_classes(labels, target_apcer, target_bpcer, _SOURCE)
 
 
 def _record(

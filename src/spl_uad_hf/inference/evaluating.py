@@ -21,7 +21,7 @@ from spl_uad_hf.hub.folder import resolve_model
 from spl_uad_hf.hub.seen import ROLES, read_seen
 from spl_uad_hf.inference.opening import open_runtime
 from spl_uad_hf.inference.runtime import Runtime
-from spl_uad_hf.inference.score_table import ScoreTable, describe_failures
+from spl_uad_hf.inference.score_table import ScoreTable, describe_problems
 from spl_uad_hf.inference.scoring import Logits, is_main_process, score_rows
 from spl_uad_hf.media.crops import crop_face
 
@@ -71,9 +71,7 @@ def evaluate_model(
     if not is_main_process():
         return metrics
 
-    notes = _describe_overlap(overlap, len(dataset)) + describe_failures(metrics["failures"])
-    if metrics["auc"] is not None and metrics["auc"] < 0.5:
-        notes.append("The AUC is below 50%: the labels may be swapped (see --live_label), or the model fails here.")
+    notes = _describe_overlap(overlap, len(dataset)) + describe_problems(metrics)
     table.log_failures()
     for note in notes:
         logger.warning("%s", note)

@@ -12,6 +12,7 @@ from datasets import Dataset
 
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.evaluation.calibration import branch_log_odds, presentation_score
+from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, SCORE_COLUMN, TEXT_COLUMNS, plain_text, unify_names
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.inference.scoring import Logits
@@ -67,8 +68,9 @@ class ScoreTable:
         }
 
 
-def describe_failures(failures: dict[str, Any]) -> list[str]:
-    """A sentence for each kind of failure that occurred."""
+def describe_problems(metrics: Metrics) -> list[str]:
+    """A sentence for each thing that a reader of these rates should know."""
+    failures = metrics["failures"]
     unreadable, no_face = failures["unreadable"], failures["no_face"]
     notes = []
     if failures["files"]:
@@ -81,6 +83,8 @@ def describe_failures(failures: dict[str, Any]) -> list[str]:
             f"No face was found in {no_face['live']:,} live and {no_face['attack']:,} attack files. The rates include "
             "them, judged on the whole picture; predict would answer no_face."
         )
+    if metrics["auc"] is not None and metrics["auc"] < 0.5:
+        notes.append("The AUC is below 50%: the labels may be swapped (see --live_label), or the model fails here.")
     return notes
 
 

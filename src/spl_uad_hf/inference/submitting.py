@@ -7,14 +7,16 @@ import zipfile
 from pathlib import Path
 from typing import Literal
 
+from datasets import Dataset, concatenate_datasets
+
 from spl_uad_hf.data.loading import ALL, load_split
 from spl_uad_hf.data.options import DataOptions
-from spl_uad_hf.data.sources import Data
+from spl_uad_hf.data.sources import Data, list_data
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.evaluation.calibration import presentation_score
 from spl_uad_hf.inference.opening import open_runtime
 from spl_uad_hf.inference.scoring import is_main_process, score_dataset
-from spl_uad_hf.labels import ATTACK, LIVE
+from spl_uad_hf.labels import ATTACK, LIVE, TEST, VALIDATION
 from spl_uad_hf.storage import atomic_folder, require_empty
 
 logger = logging.getLogger(__name__)
@@ -37,15 +39,15 @@ def write_submission(
 ) -> list[str]:
     """Write a line of `path score` for each listed file, in order, as text and as a zip.
 
-    The data needs no labels. A file that cannot be judged keeps its line, as a certain attack, and its path is
-    among those returned.
+    The data needs no labels. By default the lines are those of `validation` and then `test`, or all where the data
+    has neither. A file that cannot be judged keeps its line, as a certain attack, and its path is returned.
     """
     if probability_of not in (ATTACK, LIVE):
         raise SettingsError(f"A submission holds the probability of attack or of live, not of {probability_of!r}.")
     output_dir = Path(output_dir)
     require_empty(output_dir)
     runtime = open_runtime(str(model), revision=revision, device=device, dtype=dtype)
-    dataset = load_split(data, split or ALL, dataclasses.replace(options or DataOptions(), allow_unlabelled=True))
+    dataset = _load(data, split, dataclasses.replace(options or DataOptions(), allow_unlabelled=True))
     paths = dataset["path"][:]
     for path in paths:
         if len(path.split()) > 1:
@@ -79,3 +81,12 @@ def write_submission(
         logger.warning("No face was found in %d files, which were judged on the whole picture.", faceless)
     logger.info("Wrote %d lines, with the probability of %s, to %s", len(lines), probability_of, output_dir)
     return failed
+
+
+def _load(data: Data, split: str | None, options: DataOptions) -> Dataset:
+    listings = list_data(data, options)
+    if len(listings) > 1:
+        raise SettingsError("A submission keeps one dataset's order. Write one for each --data, and join the files.")
+    listed = {entry.split for entry in listings[0].entries}
+    splits = [split] if split else [name for name in (VALIDATION, TEST) if name in listed] or [ALL]
+    return concatenate_datasets([load_split(data, name, options) for name in splits])
