@@ -1,11 +1,13 @@
 """A `Dataset` or a `DatasetDict`, wherever it came from."""
 
+import dataclasses
 import functools
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -26,34 +28,45 @@ _BATCH_ROWS = 1000
 _UNNAMED = "unnamed"
 
 
-def read_dataset(
-    data: Dataset | DatasetDict,
-    options: DataOptions,
-    layout: str = "Dataset",
-    origin: str = "the dataset",
-    name: str = "dataset",
-    root: Path | None = None,
-) -> Listing:
-    """List the rows. Paths in them are relative to `root`, or to the working directory."""
-    splits: Mapping[str | None, Dataset] = data if isinstance(data, DatasetDict) else {None: data}
-    parts = {
-        origin if split is None else f"{origin}, split {split!r}": (split, rows.with_format("arrow"))
-        for split, rows in splits.items()
-        if len(rows)
-    }
-    if not parts:
-        raise DataError(f"{origin} has no rows.")
+class Part(NamedTuple):
+    """Rows that are stored together, and where they are, for messages."""
+
+    place: str
+    split: str | None
+    rows: Dataset
+
+
+def read_dataset(data: Dataset | DatasetDict, options: DataOptions) -> Listing:
+    """List a dataset from Python. Paths in it are relative to the working directory."""
+    return read_parts(
+        split_parts(data, "the dataset"), Listing("Dataset", "the dataset", "dataset", Path.cwd(), []), options
+    )
+
+
+def split_parts(data: Dataset | DatasetDict, origin: str) -> list[Part]:
+    if isinstance(data, Dataset):
+        return [Part(origin, None, data)]
+    return [Part(f"{origin}, split {split!r}", str(split), rows) for split, rows in data.items()]
+
+
+def read_parts(parts: Sequence[Part], blank: Listing, options: DataOptions) -> Listing:
+    """Fill a listing with the parts' rows. Each part is read by its own features."""
+    one_split = len({part.split for part in parts}) == 1
     entries, embedded = [], {}
-    for place, (split, rows) in parts.items():
-        columns = _find_columns(rows, options, place, must_have_labels=len(parts) == 1)
+    for place, split, stored in parts:
+        rows = stored.with_format("arrow")
+        columns = _find_columns(rows, options, place, must_have_labels=one_split)
         # An upload with one split is called "train", whatever its own `split` column says.
-        listed = _list_rows(rows, columns, split, split_column_decides=len(parts) == 1)
+        listed = _list_rows(rows, columns, split, split_column_decides=one_split) if len(rows) else []
         entries += [entry._replace(origin=place) for entry in listed]
         if _holds_content(rows, columns["path"]):
             embedded[place] = rows.select_columns(columns["path"])
+    if not entries:
+        raise DataError(f"{blank.origin} has no rows.")
     complete = functools.partial(_extract, embedded, cache_folder(options) / "embedded")
-    root = (root or Path()).absolute()
-    return Listing(layout, origin, name, root, _name_embedded(entries, embedded), complete=complete, line_word="row")
+    return dataclasses.replace(
+        blank, entries=list(_name_embedded(entries, embedded)), complete=complete, line_word="row"
+    )
 
 
 def _find_columns(rows: Dataset, options: DataOptions, place: str, must_have_labels: bool) -> dict[str, str]:
@@ -99,7 +112,7 @@ def _was_loaded(rows: Dataset) -> bool:
 def _list_rows(rows: Dataset, columns: dict[str, str], split: str | None, split_column_decides: bool) -> list[Entry]:
     table = pd.DataFrame({ours: list(_texts(rows, theirs)) for ours, theirs in columns.items()})
     if split is not None and not (split_column_decides and "split" in table and (table["split"] != "").any()):
-        table["split"] = split_name(str(split))
+        table["split"] = split_name(split)
     if _holds_content(rows, columns["path"]):
         table["path"] = table["path"].replace("", _UNNAMED)
     entries = list(table_entries(table))
@@ -130,15 +143,17 @@ def _texts(rows: Dataset, column: str) -> Iterator[str]:
                 yield "" if value is None or value != value else str(value).strip()
 
 
-def _name_embedded(entries: list[Entry], embedded: Mapping[str, Dataset]) -> list[Entry]:
-    """Embedded files often have no name, or the same one. Their place then tells them apart."""
+def _name_embedded(entries: list[Entry], embedded: Mapping[str, Dataset]) -> Iterator[Entry]:
+    """Embedded files often have no name, or the same one. Their split and row then tell them apart."""
     uses = Counter(entry.path for entry in entries)
-    return [
-        entry._replace(path=f"{entry.split or 'row'}/{entry.line}/{Path(entry.path).name}", file=entry.path)
-        if entry.origin in embedded and (entry.path == _UNNAMED or uses[entry.path] > 1)
-        else entry
-        for entry in entries
-    ]
+    rows: Counter[str | None] = Counter()
+    for entry in entries:
+        if entry.origin in embedded and (entry.path == _UNNAMED or uses[entry.path] > 1):
+            path = f"{entry.split or 'row'}/{rows[entry.split]}/{Path(entry.path).name}"
+            yield entry._replace(path=path, file=entry.path)
+        else:
+            yield entry
+        rows[entry.split] += 1
 
 
 def _extract(embedded: Mapping[str, Dataset], folder: Path, entry: Entry) -> Entry:

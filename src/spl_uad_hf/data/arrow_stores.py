@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import datasets
-from datasets import Dataset, DatasetDict
+from datasets import Dataset
 
-from spl_uad_hf.data.arrow_datasets import read_dataset
-from spl_uad_hf.data.cache import cache_folder, short_hash
+from spl_uad_hf.data.arrow_datasets import Part, read_parts, split_parts
+from spl_uad_hf.data.cache import cache_folder
 from spl_uad_hf.data.listing import Listing
 from spl_uad_hf.data.lists import choose_protocol
 from spl_uad_hf.data.options import DataOptions
@@ -23,24 +23,27 @@ _SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")
 
 
 def read_parquet_file(file: Path, options: DataOptions) -> Listing:
-    return read_dataset(_open_parquet([file], options), options, "Parquet", str(file), file.stem, file.parent)
+    blank = Listing("Parquet", str(file), file.stem, file.parent.absolute(), [])
+    return read_parts([Part(str(file), None, _open_parquet(file, options))], blank, options)
 
 
 def read_parquet_folder(folder: Path, files: Sequence[Path], options: DataOptions) -> Listing:
     """Names such as `data/test-00000-of-00002.parquet` give the splits, and the other folders the protocols."""
-    protocols: dict[str, dict[str | None, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    protocols: dict[str, dict[Path, str | None]] = defaultdict(dict)
     for file in files:
         folders = file.relative_to(folder).parts[:-1]
         protocol = "/".join(name for name in folders if not parse_split(name)) or "default"
-        protocols[protocol][_split_of_file(folders, file.stem)].append(file)
-    splits = protocols[choose_protocol(folder, protocols, options.protocol if len(protocols) > 1 else None)]
-    if None in splits and len(splits) > 1:
-        raise DataError(f"{splits[None][0]} names no split, though other files do. Rename it, as in {TRAIN}.parquet.")
-    opened = {split: _open_parquet(shards, options) for split, shards in splits.items()}
-    data = opened[None] if None in opened else DatasetDict(opened)
-    listing = read_dataset(data, options, "Parquet", str(folder), folder.resolve().name, folder)
-    listing.has_protocols = len(protocols) > 1
-    return listing
+        protocols[protocol][file] = _split_of_file(folders, file.stem)
+    split_of = protocols[choose_protocol(folder, protocols, options.protocol if len(protocols) > 1 else None)]
+    for file, split in split_of.items():
+        if split is None and any(split_of.values()):
+            raise DataError(f"{file} names no split, though other files do. Rename it, as in {TRAIN}.parquet.")
+    # One part a file: opened together, they would all be read by the first one's class names.
+    parts = [Part(str(file), split, _open_parquet(file, options)) for file, split in split_of.items()]
+    blank = Listing(
+        "Parquet", str(folder), folder.resolve().name, folder.absolute(), [], has_protocols=len(protocols) > 1
+    )
+    return read_parts(parts, blank, options)
 
 
 def is_saved_dataset(folder: Path) -> bool:
@@ -54,7 +57,8 @@ def read_saved_dataset(folder: Path, options: DataOptions) -> Listing:
         data = datasets.load_from_disk(str(folder))
     except (OSError, ValueError, KeyError) as error:
         raise DataError(f"{folder} cannot be opened as a saved dataset: {error}") from error
-    return read_dataset(data, options, "saved Dataset", str(folder), folder.resolve().name, folder)
+    blank = Listing("saved Dataset", str(folder), folder.resolve().name, folder.absolute(), [])
+    return read_parts(split_parts(data, str(folder)), blank, options)
 
 
 def read_hub(repo_id: str, options: DataOptions) -> Listing:
@@ -65,9 +69,8 @@ def read_hub(repo_id: str, options: DataOptions) -> Listing:
             f"{repo_id} is no local path, and cannot be loaded from the Hub: {error}\n"
             "For a private or gated dataset, run `hf auth login`. Choose a configuration with --protocol."
         ) from error
-    listing = read_dataset(data, options, "Hub", repo_id, repo_id)
-    listing.has_protocols = True
-    return listing
+    blank = Listing("Hub", repo_id, repo_id, Path.cwd(), [], has_protocols=True)
+    return read_parts(split_parts(data, repo_id), blank, options)
 
 
 def _split_of_file(folders: Sequence[str], stem: str) -> str | None:
@@ -77,10 +80,9 @@ def _split_of_file(folders: Sequence[str], stem: str) -> str | None:
     return shard[1] if shard and not any(map(parse_split, folders)) else known
 
 
-def _open_parquet(files: Sequence[Path], options: DataOptions) -> Dataset:
-    files = [file.absolute() for file in files]
-    cache = cache_folder(options) / "parquet" / short_hash(*map(file_signature, files))
+def _open_parquet(file: Path, options: DataOptions) -> Dataset:
+    cache = cache_folder(options) / "parquet" / file_signature(file.absolute())
     try:
-        return Dataset.from_parquet([glob.escape(str(file)) for file in files], cache_dir=str(cache))
+        return Dataset.from_parquet(glob.escape(str(file.absolute())), cache_dir=str(cache))
     except (datasets.exceptions.DatasetsError, ValueError) as error:
-        raise DataError(f"{files[0]} cannot be read as Parquet: {error.__cause__ or error}") from error
+        raise DataError(f"{file} cannot be read as Parquet: {error.__cause__ or error}") from error

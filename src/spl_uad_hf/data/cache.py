@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -27,29 +28,32 @@ def short_hash(*parts: object) -> str:
 
 
 class FileCache:
-    """Strings by key, in an SQLite file that several processes may share."""
+    """Strings by key, in an SQLite file that threads and processes may share."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
+        self._lock = threading.RLock()
         self._unwritten: dict[str, str] = {}
         self._written_at = time.monotonic()
 
     def get(self, key: str) -> str | None:
-        if key in self._unwritten:
-            return self._unwritten[key]
-        found = self._connection.execute("SELECT value FROM known WHERE key = ?", (key,)).fetchall()
+        with self._lock:
+            if key in self._unwritten:
+                return self._unwritten[key]
+            found = self._connection.execute("SELECT value FROM known WHERE key = ?", (key,)).fetchall()
         return found[0][0] if found else None
 
     def put(self, key: str, value: str) -> None:
-        self._unwritten[key] = value
-        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
-            self.flush()
+        with self._lock:
+            self._unwritten[key] = value
+            if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+                self.flush()
 
     def flush(self) -> None:
-        with self._connection:
+        with self._lock, self._connection:
             self._connection.executemany("REPLACE INTO known VALUES (?, ?)", self._unwritten.items())
-        self._unwritten.clear()
-        self._written_at = time.monotonic()
+            self._unwritten.clear()
+            self._written_at = time.monotonic()
 
 
 @contextmanager
@@ -58,7 +62,9 @@ def open_cache(folder: Path) -> Iterator[FileCache]:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "files.sqlite"
     try:
-        with closing(sqlite3.connect(path, timeout=_SECONDS_TO_WAIT_FOR_OTHERS)) as connection:
+        with closing(
+            sqlite3.connect(path, timeout=_SECONDS_TO_WAIT_FOR_OTHERS, check_same_thread=False)
+        ) as connection:
             connection.execute("CREATE TABLE IF NOT EXISTS known (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID")
             cache = FileCache(connection)
             try:

@@ -60,6 +60,9 @@ def load_split(data: Data, split: str | None = None, options: DataOptions | None
     if name is None or name == ALL:
         chosen = [_default_split(each, options) if name is None else _all_splits(each, options) for each in listings]
         return _build(ALL, _prepare_splits(listings, chosen, options), options)
+    for listing in listings:
+        if name != VALIDATION and name not in usable_splits(listing, options):
+            raise _no_such_split([listing], name, options)
     loaded = _load_splits(listings, [name], options)
     if name not in loaded:
         raise _no_such_split(listings, name, options)
@@ -86,6 +89,9 @@ def _load_splits(listings: list[Listing], wanted: list[str] | None, options: Dat
     carving = bool(lacking and options.validation_fraction and {TRAIN, VALIDATION} & set(wanted))
     needed = [*wanted, TRAIN] if carving else wanted
     chosen = [[name for name in splits if name in needed] for splits in offered]
+    for listing, splits in zip(listings, chosen, strict=True):
+        if not splits and len(listings) > 1:
+            logger.warning("%s is left out: it has no %s split.", listing.origin, " or ".join(wanted))
     by_split = _by_split(_prepare_splits(listings, chosen, options))
     if carving:
         taken = _choose_validation(by_split[TRAIN], listings, lacking, options, stands_alone=VALIDATION not in names)
@@ -124,7 +130,7 @@ def _choose_validation(
 
 def _candidate(sample: Sample, dataset: int) -> Candidate:
     entry = sample.entry
-    stratum = Stratum(dataset, entry.label if sample.readable else None, entry.source, entry.attack_type)
+    stratum = Stratum(dataset, entry.label if sample.digest else None, entry.source, entry.attack_type)
     return Candidate(stratum, sample.digest or entry.path, entry.subject, entry.video)
 
 

@@ -1,0 +1,80 @@
+import os
+
+import pytest
+
+from spl_uad_hf.errors import DataError
+from tests.data.made_up import count_labels, describe, write_files
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"Real/a.JPG": ("train", "live", None, None), "fakes/é b.png": ("train", "attack", None, None)},
+        {
+            "data/train/live/ann/a.png": ("train", "live", None, "ann"),
+            "data/dev/spoof/print/bob/a.png": ("validation", "physical", "print", "bob"),
+            "data/unseen/digital/StyleGAN/a.png": ("unseen", "digital", "stylegan", None),
+        },
+        {
+            "live/train/a.png": ("train", "live", None, None),
+            "replay/test/a.mp4": ("test", "physical", "replay", None),
+        },
+        {"ann/live/a.png": ("train", "live", None, "ann"), "bob/physical/a.png": ("train", "physical", None, "bob")},
+        {
+            "live/ann/a.png": ("train", "live", None, "ann"),
+            "live/bob/a.png": ("train", "live", None, "bob"),
+            "physical/ann/a.png": ("train", "physical", None, "ann"),
+        },
+        {"real/images/a.png": ("train", "live", None, None), "fake/images/a.png": ("train", "attack", None, None)},
+    ],
+)
+def test_folder_names_give_split_label_type_and_subject(tmp_path, load, expected):
+    write_files(tmp_path, *expected)
+    for litter in (".DS_Store", "Thumbs.db", "._a.png"):
+        (tmp_path / litter).write_text("litter")
+    assert describe(load(tmp_path)) == expected
+
+
+def test_the_given_folder_can_be_the_label(tmp_path, load):
+    write_files(tmp_path, "live/a.png", "print/b.png")
+    assert count_labels(load([tmp_path / "live", tmp_path / "print"])) == {"train": {"live": 1, "physical": 1}}
+
+
+def test_numbered_folders_are_never_guessed(tmp_path, load):
+    write_files(tmp_path, "0/a.png", "1/b.png", "1/c.png")
+    for overrides in ({}, {"assume_live": True}):
+        with pytest.raises(DataError, match="--live_label"):
+            load(tmp_path, **overrides)
+    assert count_labels(load(tmp_path, live_label=1)) == {"train": {"attack": 1, "live": 2}}
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        (["live/a.png", "other/b.png"], "'other/b.png': it has no label"),
+        (["good/a.png", "bad/b.png"], "'bad' is not a label"),
+        (["live/print/a.png"], "contradict"),
+        (["test/live/a.png", "live/b.png"], "'live/b.png': it is in no split's folder"),
+        ([], "holds no pictures"),
+    ],
+)
+def test_unclear_folders_get_a_message(tmp_path, load, paths, message):
+    with pytest.raises(DataError, match=message):
+        load(write_files(tmp_path, *paths))
+
+
+def test_assume_live(tmp_path, load):
+    write_files(tmp_path, "door/a.png", "desk/b.png", "c.png")
+    assert count_labels(load(tmp_path, assume_live=True)) == {"train": {"live": 3}}
+    write_files(tmp_path, "door/spoof/d.png")
+    with pytest.raises(DataError, match="labelled as an attack"):
+        load(tmp_path, assume_live=True)
+
+
+def test_a_name_that_is_not_utf8_gets_a_message(tmp_path, load):
+    try:
+        write_files(tmp_path, os.fsdecode(b"live/caf\xe9.png"))
+    except OSError:
+        pytest.skip("this file system allows only UTF-8 names")
+    with pytest.raises(DataError, match="not UTF-8"):
+        load(tmp_path)

@@ -1,0 +1,87 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from spl_uad_hf.data import preparing
+from spl_uad_hf.data.rows import read_frame
+from tests.data.made_up import noise, write_files, write_manifest, write_picture
+
+
+@pytest.fixture
+def examined(monkeypatch):
+    """The names of the files that are opened to look for faces."""
+    names, examine = [], preparing.examine
+    monkeypatch.setattr(preparing, "examine", lambda file, *rest: names.append(file.name) or examine(file, *rest))
+    return names
+
+
+def test_only_new_and_changed_files_are_examined(tmp_path, load, examined):
+    changed = write_files(tmp_path, "live/a.bmp", "live/b.bmp", "live/c.bmp") / "live/a.bmp"
+    before = load(tmp_path)["train"]
+    examined.clear()
+    status = changed.stat()
+    write_picture(changed, noise("other", width=32, height=48))
+    os.utime(changed, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert changed.stat().st_size == status.st_size
+    (tmp_path / "live/b.bmp").unlink()
+    write_files(tmp_path, "print/d.bmp")
+    after = load(tmp_path)["train"]
+    assert sorted(examined) == ["a.bmp", "d.bmp"]
+    assert after["path"] == ["live/a.bmp", "live/c.bmp", "print/d.bmp"]
+    assert (after[0]["width"], after[1]) == (32, before[2])
+
+
+def test_other_splits_are_not_examined(tmp_path, load, examined):
+    manifest = write_manifest(tmp_path, "path,label,split", "a.png,live,train", "b.png,live,test")
+    load(manifest, splits=["train", "validation"])
+    assert examined == ["a.png"]
+    load(manifest)
+    assert examined == ["a.png", "b.png"]
+
+
+def test_other_settings_are_not_answered_from_the_cache(tmp_path, load):
+    write_files(tmp_path, "live/a.avi")
+    assert [len(load(tmp_path, num_frames=count)["train"][0]["frames"]) for count in (1, 2)] == [1, 2]
+    assert [load(tmp_path, cropped=cropped)["train"][0]["face_found"] for cropped in (True, False)] == [True, False]
+
+
+def test_an_interrupted_run_goes_on(tmp_path, load, examined, monkeypatch):
+    write_files(tmp_path, *(f"live/{number}.png" for number in range(6)))
+    examine = preparing.examine
+
+    def interrupt(file, *rest):
+        if file.name == "4.png":
+            raise KeyboardInterrupt
+        return examine(file, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(preparing, "examine", interrupt)
+        load(tmp_path)
+    examined.clear()
+    assert len(load(tmp_path)["train"]) == 6
+    assert {"4.png"} <= set(examined) <= {"4.png", "5.png"}
+
+
+def test_deleted_frames_are_made_again(tmp_path, load, options):
+    first = read_frame(load(write_files(tmp_path, "live/a.avi"))["train"][0], 0)
+    shutil.rmtree(next(options.cache_dir.glob("*/frames")))
+    assert (read_frame(load(tmp_path)["train"][0], 0).picture == first.picture).all()
+
+
+def test_several_processes_share_the_work_once(tmp_path, options):
+    write_files(tmp_path, *(f"live/{number}.png" for number in range(20)))
+    script = """
+import sys, time
+from spl_uad_hf import load_faces
+from spl_uad_hf.data import preparing
+calls, examine = [], preparing.examine
+preparing.examine = lambda *given: calls.append(time.sleep(0.1)) or examine(*given)
+rows = load_faces(sys.argv[1], cache_dir=sys.argv[2], cropped=True, preprocessing_num_workers=2)["train"]
+print(len(rows), len(calls), "torch" in sys.modules)
+"""
+    command = [sys.executable, "-c", script, tmp_path, options.cache_dir]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    assert sorted(process.communicate()[0] for process in processes) == ["20 0 False\n", "20 20 False\n"]
