@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from cv2.data import haarcascades
 from numpy.typing import NDArray
 
 Grey = NDArray[np.uint8]
@@ -120,5 +121,5 @@ def _group(windows: NDArray[np.float64]) -> list[Square]:
 
 def _cascade(name: str) -> Any:
     if not hasattr(_loaded, name):
-        setattr(_loaded, name, cv2.CascadeClassifier(str(Path(cv2.data.haarcascades, f"haarcascade_{name}.xml"))))
+        setattr(_loaded, name, cv2.CascadeClassifier(str(Path(haarcascades, f"haarcascade_{name}.xml"))))
     return getattr(_loaded, name)
