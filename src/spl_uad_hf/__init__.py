@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from spl_uad_hf.errors import SPLUADError as SPLUADError
     from spl_uad_hf.inference.detector import Detector as Detector
     from spl_uad_hf.inference.prediction import Prediction as Prediction
-    from spl_uad_hf.model.adapter.config import SPLAdapterConfig as SPLAdapterConfig
+    from spl_uad_hf.model.auto import SPLAdapterConfig as SPLAdapterConfig
     from spl_uad_hf.model.auto import SPLUADConfig as SPLUADConfig
     from spl_uad_hf.model.auto import SPLUADImageProcessor as SPLUADImageProcessor
     from spl_uad_hf.model.auto import SPLUADModel as SPLUADModel
+    from spl_uad_hf.model.auto import generate_context as generate_context
     from spl_uad_hf.training.run import train as train
     from spl_uad_hf.training.settings import TrainingSettings as TrainingSettings
 
@@ -25,6 +26,7 @@ _MODULES = {
     "SPLUADImageProcessor": "model.auto",
     "SPLUADModel": "model.auto",
     "TrainingSettings": "training.settings",
+    "generate_context": "model.auto",
     "load_faces": "data.loading",
     "train": "training.run",
 }

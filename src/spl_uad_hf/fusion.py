@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from spl_uad_hf.errors import ModelError
 from spl_uad_hf.labels import FAMILIES
 
 THRESHOLD = 0.5  # `Fusion.offset` moves the operating point here. A score equal to it is live.
@@ -38,6 +39,13 @@ class Fusion:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+
+    def require_calibration(self) -> None:
+        if self.threshold_source is None:
+            raise ModelError(
+                "This model was never calibrated, so it has no threshold and gives no verdict. "
+                "Train it with `spl-uad train`, or fit a threshold with `spl-uad calibrate`."
+            )
 
     def branch_log_odds(self, branch_logits: ArrayLike) -> NDArray[np.float64]:
         """Calibrate raw logits (..., 2), so that 0 is the operating point. A branch that is off gives -inf."""

@@ -1,7 +1,8 @@
 """From a picture and a box to the model's input."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,13 @@ class CropSettings:
     image_mean: tuple[float, ...] = (0.48145466, 0.4578275, 0.40821073)
     image_std: tuple[float, ...] = (0.26862954, 0.26130258, 0.27577711)
 
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(stored["image_size"], stored["crop_width"], tuple(stored["image_mean"]), tuple(stored["image_std"]))
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"image_mean": list(self.image_mean), "image_std": list(self.image_std)}
+
 
 def crop_region(picture: NDArray[np.uint8], box: Box, crop_width: float) -> Box:
     """Return the square around a face, moved or shrunk to stay inside: padding would look like a sheet's edge."""
@@ -41,6 +49,14 @@ def crop_face(picture: NDArray[np.uint8], box: Box, settings: CropSettings) -> N
     left, top, side, _ = crop_region(picture, box, settings.crop_width)
     region = Image.fromarray(picture[top : top + side, left : left + side])
     return np.asarray(region.resize((settings.image_size, settings.image_size), Image.Resampling.BICUBIC))
+
+
+def box_in_crop(picture: NDArray[np.uint8], box: Box, settings: CropSettings) -> Box:
+    """Return where the face lies in its crop."""
+    left, top, side, _ = crop_region(picture, box, settings.crop_width)
+    scale = settings.image_size / side
+    width, height = max(1, round(box.width * scale)), max(1, round(box.height * scale))
+    return Box(round((box.x - left) * scale), round((box.y - top) * scale), width, height)
 
 
 def to_pixel_values(crops: Sequence[NDArray[np.uint8]], settings: CropSettings) -> NDArray[np.float32]:

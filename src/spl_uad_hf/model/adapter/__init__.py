@@ -1,0 +1,1 @@
+"""The SPL-UAD adapter as a PEFT method: everything that is trained, for both branches."""

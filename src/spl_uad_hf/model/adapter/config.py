@@ -1,0 +1,50 @@
+"""The adapter's configuration, which `adapter_config.json` holds."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from peft import PeftConfig
+
+from spl_uad_hf.fusion import Fusion
+from spl_uad_hf.hub.folder import FORMAT_VERSION, check_format_version
+from spl_uad_hf.model.architecture import Architecture
+from spl_uad_hf.model.descriptions import Descriptions, load_descriptions
+
+
+class SPLType(StrEnum):
+    """Our own enum, because peft's `PeftType` is closed."""
+
+    SPL = "SPL"
+
+
+@dataclass(kw_only=True)
+class DetectorSettings(Architecture):
+    """All that turns a backbone into a detector, other than weights. It travels with the adapter.
+
+    Attributes:
+        descriptions: The sentences of each class, by family.
+        fusion: The fields of `Fusion`.
+        crop: The fields of `CropSettings`. Those left out follow the backbone.
+        backbone_name: The backbone's Hub id and revision. None for a local folder, whose path is never saved.
+        license: The terms of the weights, which derived models inherit.
+    """
+
+    descriptions: Descriptions = field(default_factory=load_descriptions)
+    fusion: dict[str, Any] = field(default_factory=lambda: Fusion().to_dict())
+    crop: dict[str, Any] = field(default_factory=dict)
+    backbone_name: str | None = None
+    license: str | None = None
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass
+class SPLAdapterConfig(DetectorSettings, PeftConfig):
+    """Give this to `peft.get_peft_model` with a `CLIPModel` or a `VisionTextDualEncoderModel`."""
+
+    target_modules: str = r"(.*\.)?(vision|text)_model"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_format_version(self.format_version)
+        self.peft_type = SPLType.SPL

@@ -1,0 +1,82 @@
+"""Open a backbone by name: a CLIP, or an image tower and a text tower joined by "+"."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, VisionTextDualEncoderModel
+
+from spl_uad_hf.errors import ModelError
+from spl_uad_hf.hub.folder import pinned_revision
+from spl_uad_hf.model.adapter.tuner import refuse_mismatch
+
+DEFAULT_BACKBONE = "openai/clip-vit-base-patch16"
+DUAL_ENCODERS = ("clip", "vision-text-dual-encoder")
+_SMALLEST_VOCABULARY = 100
+
+
+def pin_backbone(name: str, **hub_options: Any) -> str | None:
+    """Return the name with each Hub id at its commit, or None where a part is a local folder."""
+    parts = _parts(name)
+    if any(Path(source).is_dir() for source, _ in parts):
+        return None
+    return "+".join(f"{source}@{pinned_revision(source, revision, **hub_options)}" for source, revision in parts)
+
+
+def load_backbone(name: str, attn_implementation: str | None = None, **hub_options: Any) -> PreTrainedModel:
+    """Return a float32 dual encoder. Each part of `name` is a folder, a Hub id, or `id@revision`."""
+    models = [_load_model(source, revision, attn_implementation, hub_options) for source, revision in _parts(name)]
+    if len(models) == 2:
+        # The pair's own projections are random and never used. Seeded, they are at least the same in every save.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return VisionTextDualEncoderModel(vision_model=models[0], text_model=models[1]).eval()
+    if len(models) != 1 or models[0].config.model_type not in DUAL_ENCODERS:
+        raise ModelError(
+            f"The backbone {name} is a {models[0].config.model_type!r}, not a dual encoder. "
+            "Give a CLIP, or a pair as IMAGE_TOWER+TEXT_TOWER. To go on from a trained detector, use --init_from."
+        )
+    return models[0]
+
+
+def load_tokenizer(name: str, **hub_options: Any) -> PreTrainedTokenizerBase:
+    source, revision = _parts(name)[-1]
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, **hub_options)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"The tokenizer of the backbone {source} cannot be opened: {error}") from error
+    # Without its files, a tokenizer loads all the same and maps every word to one id.
+    if len(tokenizer) < _SMALLEST_VOCABULARY and len(set(tokenizer("a real face or mask")["input_ids"])) <= 3:
+        raise ModelError(f"The backbone {source} has no tokenizer files. Save its tokenizer into the same folder.")
+    return tokenizer
+
+
+def _parts(name: str) -> list[tuple[str, str | None]]:
+    parts: list[tuple[str, str | None]] = []
+    for part in [name] if Path(name).is_dir() else name.split("+"):
+        source, _, revision = (part, "", "") if Path(part).is_dir() else part.partition("@")
+        parts.append((source, revision or None))
+    return parts
+
+
+def _load_model(
+    source: str, revision: str | None, attention: str | None, hub_options: dict[str, Any]
+) -> PreTrainedModel:
+    try:
+        model, report = AutoModel.from_pretrained(
+            source,
+            revision=revision or "main",
+            dtype=torch.float32,
+            attn_implementation=attention,
+            output_loading_info=True,
+            **hub_options,
+        )
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"The backbone {source} cannot be opened. Check the name and the network, or give a local folder. "
+            f"The cause: {str(error).splitlines()[0]}"
+        ) from error
+    # BERT's pooler is not used, and some sentence encoders leave it out.
+    missing = {key for key in report["missing_keys"] if "pooler." not in key}
+    refuse_mismatch(f"The backbone {source}", missing, unexpected=set())
+    return model

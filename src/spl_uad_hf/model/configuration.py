@@ -1,0 +1,36 @@
+"""`SPLUADConfig`: the backbone's configuration and the detector's settings."""
+
+from copy import deepcopy
+from typing import Any, ClassVar
+
+from transformers import AutoConfig, PreTrainedConfig
+from transformers.configuration_utils import SubConfigSpec
+
+from spl_uad_hf.hub.folder import MODEL_TYPE, check_format_version
+from spl_uad_hf.labels import ATTACK, LIVE
+from spl_uad_hf.model.adapter.config import DetectorSettings, SPLAdapterConfig
+from spl_uad_hf.model.architecture import values_of
+
+
+class SPLUADConfig(PreTrainedConfig, DetectorSettings):
+    """Takes every field of `Architecture` and `DetectorSettings`.
+
+    Attributes:
+        encoder_config: A `CLIPConfig` or a `VisionTextDualEncoderConfig`. By default, CLIP ViT-B/16's.
+    """
+
+    model_type = MODEL_TYPE
+    sub_configs_defaults: ClassVar[dict[str, SubConfigSpec]] = {
+        "encoder_config": SubConfigSpec(AutoConfig, "clip", init_kwargs={"vision_config": {"patch_size": 16}})
+    }
+
+    encoder_config: PreTrainedConfig | dict | None = None
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        check_format_version(self.format_version)
+        self.id2label = {0: LIVE, 1: ATTACK}
+        self.label2id = {LIVE: 0, ATTACK: 1}
+        super().__post_init__(**kwargs)
+
+    def adapter_config(self) -> SPLAdapterConfig:
+        return SPLAdapterConfig(**deepcopy(values_of(self, DetectorSettings)))

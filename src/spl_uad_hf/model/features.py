@@ -1,0 +1,72 @@
+"""A pass up the image tower that keeps what the readout will need."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from spl_uad_hf.model.architecture import Architecture
+from spl_uad_hf.model.attention import run_block
+from spl_uad_hf.model.towers import Block
+
+# Tensors by name, each with one row a face. A name says at which place its tensor was taken.
+Features = dict[str, Tensor]
+HIDDEN = "hidden"  # The tokens that the next block takes.
+PLAIN = "plain"  # The backbone's own pooled feature, which the consistency loss pulls toward.
+
+# Gaussian windows on the crop, as (centre's depth, spread across, spread down): the eyes, the nose and the mouth.
+# An edit covers few patches, and vanishes in the mean over all of them.
+FACE_WINDOWS = ((0.44, 0.14, 0.06), (0.53, 0.08, 0.08), (0.66, 0.1, 0.08))
+
+
+def climb(features: Features, blocks: Sequence[Block], start: int, depth: int, architecture: Architecture) -> Features:
+    """Run `blocks`, of which the first comes after `start` others in a tower of `depth`."""
+    features = dict(features)
+    for place, block in enumerate(blocks, start + 1):
+        is_read = place in architecture.readout_blocks or place == architecture.patch_block
+        features[HIDDEN] = run_block(block, features[HIDDEN], class_token_only=place == depth and not is_read)
+        if is_read:
+            features |= _read(features[HIDDEN], place, architecture)
+    return features
+
+
+def pooled_names(architecture: Architecture, up_to: float = float("inf")) -> list[str]:
+    """Return the names of the pooled features, in the order in which the readout takes them."""
+    kinds = ("readout", "windows") if architecture.face_windows else ("readout",)
+    return [f"{kind}.{place}" for place in architecture.readout_blocks if place <= up_to for kind in kinds]
+
+
+def patches_name(architecture: Architecture) -> str:
+    return f"patches.{architecture.patch_block}"
+
+
+def shared_names(architecture: Architecture) -> list[str]:
+    """Return the names of the features that the pass below `first_prompted_block` gives."""
+    top = architecture.first_prompted_block
+    has_patches = architecture.patch_block is not None and architecture.patch_block <= top
+    return [HIDDEN, *pooled_names(architecture, top), *([patches_name(architecture)] if has_patches else [])]
+
+
+def take_rows(features: Features, rows: Tensor) -> Features:
+    return {name: tensor[rows] for name, tensor in features.items()}
+
+
+def pool_windows(patches: Tensor) -> Tensor:
+    """(batch, patches, width) gives (batch, windows * width)."""
+    side = round(int(patches.shape[1]) ** 0.5)
+    centres = (torch.arange(side, device=patches.device) + 0.5) / side
+    down, across = centres.repeat_interleave(side), centres.repeat(side)
+    distances = [((across - 0.5) / wide) ** 2 + ((down - depth) / tall) ** 2 for depth, wide, tall in FACE_WINDOWS]
+    return ((torch.stack(distances) / -2).softmax(-1).to(patches.dtype) @ patches).flatten(1)
+
+
+def _read(hidden: Tensor, place: int, architecture: Architecture) -> Features:
+    tokens = functional.layer_norm(hidden, hidden.shape[-1:])
+    patches = tokens[:, 1:]
+    features = {patches_name(architecture): patches} if place == architecture.patch_block else {}
+    if place in architecture.readout_blocks:
+        features[f"readout.{place}"] = torch.cat([tokens[:, 0], patches.mean(1)], dim=-1)
+        if architecture.face_windows:
+            features[f"windows.{place}"] = pool_windows(patches)
+    return features

@@ -1,0 +1,67 @@
+"""transformers' view of `media/`: pictures in, every face's pixels out."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from transformers.image_processing_utils import BaseImageProcessor, BatchFeature
+
+from spl_uad_hf.errors import NoFaceError, SettingsError
+from spl_uad_hf.media.choosing import faces_to_judge
+from spl_uad_hf.media.crops import CropSettings, crop_face, to_pixel_values
+from spl_uad_hf.media.faces import FaceFinder
+from spl_uad_hf.media.pictures import PictureSource, read_picture
+
+_finder = cache(FaceFinder)
+
+
+class SPLUADImageProcessor(BaseImageProcessor):
+    """Finds and crops faces exactly as `Detector` does. Its fields are those of `CropSettings`."""
+
+    model_input_names: ClassVar[list[str]] = ["pixel_values", "face_counts"]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**(CropSettings().to_dict() | kwargs))
+
+    @classmethod
+    def from_settings(cls, settings: CropSettings) -> Self:
+        return cls(**settings.to_dict())
+
+    def preprocess(
+        self,
+        images: PictureSource | Sequence[PictureSource],
+        boxes: Sequence[Sequence[float] | None] | None = None,
+        cropped: bool = False,
+        face_detector: str = "haar",
+        return_tensors: str | None = None,
+    ) -> BatchFeature:
+        """Return `pixel_values` for every face, and in `face_counts` how many belong to each picture.
+
+        Counts, unlike indices, stay right when a pipeline joins several results into a batch.
+
+        Args:
+            images: One picture or several.
+            boxes: For each picture, the caller's own (x, y, width, height), or None.
+            cropped: The pictures are face crops already.
+            face_detector: "haar", "yunet", or the path of a YuNet file.
+            return_tensors: "pt" or "np".
+
+        Raises:
+            NoFaceError: A picture holds no face, so no label may be given to it.
+        """
+        sources: list[Any] = list(images) if isinstance(images, list | tuple) else [images]
+        if boxes is not None and len(boxes) != len(sources):
+            raise SettingsError(f"There are {len(sources)} pictures and {len(boxes)} boxes. Give one box a picture.")
+        settings, crops, counts = CropSettings.from_dict(self.to_dict()), [], []
+        for index, source in enumerate(sources):
+            picture, box = read_picture(source), None if boxes is None else boxes[index]
+            faces = faces_to_judge(picture, box, cropped, _finder(face_detector))
+            if not faces:
+                raise NoFaceError(
+                    f"No face was found in picture {index + 1}. If it is a face crop, give cropped=True."
+                )
+            crops += [crop_face(picture, face, settings) for face in faces]
+            counts.append(len(faces))
+        inputs = {"pixel_values": to_pixel_values(crops, settings), "face_counts": np.array(counts)}
+        return BatchFeature(inputs, tensor_type=return_tensors)

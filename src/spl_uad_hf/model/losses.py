@@ -1,0 +1,77 @@
+"""Which branch learns from which sample, and what each sample costs."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from spl_uad_hf.errors import DataError
+from spl_uad_hf.labels import FAMILIES, UNKNOWN_FAMILY
+from spl_uad_hf.model.branch import Branch, BranchOutput
+from spl_uad_hf.model.descriptions import SIMULATED
+from spl_uad_hf.model.features import PLAIN, Features
+
+UNKNOWN_TYPE = -1
+
+
+class Targets(NamedTuple):
+    """For each face: whether it is an attack, its family's number, and its type's number within that family."""
+
+    is_attack: Tensor
+    families: Tensor
+    types: Tensor
+
+    @classmethod
+    def from_labels(cls, labels: Tensor, families: Tensor | None) -> "Targets":
+        families = torch.full_like(labels, UNKNOWN_FAMILY, dtype=torch.long) if families is None else families
+        if not ((labels == 0) | (labels == 1)).all():
+            raise DataError(f"labels are 0 for live and 1 for attack, but these hold {labels.unique().tolist()}.")
+        if not ((families >= UNKNOWN_FAMILY) & (families < len(FAMILIES))).all():
+            raise DataError(
+                f"families are 0 physical, 1 digital, -1 unknown, but these hold {families.unique().tolist()}."
+            )
+        return cls(labels == 1, families, torch.full_like(families, UNKNOWN_TYPE))
+
+    def teaches(self, family: str) -> Tensor:
+        """Mark the faces that a family's branch learns from: live ones, its own attacks, and attacks of no family."""
+        return ~self.is_attack | (self.families == FAMILIES.index(family)) | (self.families == UNKNOWN_FAMILY)
+
+
+def sample_losses(
+    branches: Mapping[str, Branch], run: Callable[[str, Tensor], BranchOutput], shared: Features, targets: Targets
+) -> Tensor:
+    """Return each face's loss. `run(family, rows)` gives that branch's output on those faces.
+
+    A branch with no face to learn from stays out of the graph, so that no optimiser moves it.
+    """
+    losses = torch.zeros(len(targets.is_attack), device=targets.is_attack.device)
+    unknown = targets.is_attack & (targets.families == UNKNOWN_FAMILY)
+    unknown_evidence = []
+    for family, branch in branches.items():
+        rows = targets.teaches(family).nonzero()[:, 0]
+        if not len(rows):
+            continue
+        output = run(family, rows)
+        evidence = _evidence(output, branch.types, targets.types[rows])
+        own = torch.where(
+            targets.is_attack[rows], functional.softplus(-evidence), functional.softplus(output.log_odds)
+        )
+        frozen = {PLAIN: shared[PLAIN][rows]} if PLAIN in shared else {}
+        losses = losses.index_add(0, rows, own * ~unknown[rows] + branch.consistency(output, frozen))
+        unknown_evidence.append(evidence[unknown[rows]])
+    if unknown.any():
+        # Either branch may catch an attack of unknown family, so it trains the fused score.
+        fused = torch.stack(unknown_evidence).logsumexp(0)
+        losses = losses.index_add(0, unknown.nonzero()[:, 0], functional.softplus(-fused))
+    return losses
+
+
+def _evidence(output: BranchOutput, names: list[str], types: Tensor) -> Tensor:
+    """The part of `z` that comes from an attack's own type, or from all real types where its type is unknown."""
+    is_real = torch.tensor([not name.startswith(SIMULATED) for name in names], device=types.device)
+    is_own = types[:, None] == torch.arange(len(names), device=types.device)
+    allowed = torch.where(types[:, None] == UNKNOWN_TYPE, is_real, is_own)
+    return output.type_logits.masked_fill(~allowed, -torch.inf).logsumexp(-1) - math.log(len(names))

@@ -1,0 +1,125 @@
+"""Checkpoints: the adapter, the best adapter so far and the optimiser. The backbone is never in them."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from spl_uad_hf.errors import TrainingError
+from spl_uad_hf.hub.folder import read_config
+from spl_uad_hf.model.adapter import files
+from spl_uad_hf.model.modeling import SPLUADModel
+from spl_uad_hf.storage import atomic_folder
+
+FORMAT_VERSION = 1
+LATEST = "latest"
+STATE_FILE = "state.json"
+OPTIMIZER_FILE = "optimizer.safetensors"
+BEST_FILE = "best_adapter.safetensors"
+AVERAGE_FILE = "averaged_adapter.safetensors"
+
+
+@dataclass
+class Progress:
+    """How far a run has come.
+
+    Attributes:
+        identity: The settings and the data that decide the weights. A resumed run must have the same.
+        step: Steps done.
+        history: The result of each validation.
+        best_step: The step of `best`.
+        scaler: The state of float16's gradient scaler.
+        best: The adapter that validated best.
+        average: The mean adapter over the steps that are averaged.
+    """
+
+    identity: dict[str, Any]
+    step: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_step: int | None = None
+    scaler: dict[str, Any] = field(default_factory=dict)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    average: dict[str, Tensor] = field(default_factory=dict)
+
+
+def list_checkpoints(folder: Path) -> list[Path]:
+    """Return a run's checkpoints, oldest first. One that was cut short has another name."""
+    found = (path for path in folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name))
+    return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
+
+
+def find_checkpoint(name: str | None, output_dir: Path) -> Path | None:
+    """Return the checkpoint that `resume_from_checkpoint` means."""
+    if name is None or name.lower() in (LATEST, "true"):
+        return next(reversed(list_checkpoints(output_dir)), None) if name else None
+    for path in (Path(name), *reversed(list_checkpoints(Path(name)))):
+        if (path / STATE_FILE).exists():
+            return path
+    raise TrainingError(f"{name} is not a checkpoint. Give a checkpoint-N folder, or {LATEST}.")
+
+
+def save_checkpoint(
+    output_dir: Path, model: SPLUADModel, optimizer: torch.optim.Optimizer, progress: Progress
+) -> None:
+    """Write a checkpoint whole, and only then remove the older ones."""
+    older, target = list_checkpoints(output_dir), output_dir / f"checkpoint-{progress.step}"
+    state = {name: value for name, value in vars(progress).items() if name not in ("best", "average")}
+    moments = {
+        f"{number}.{name}": tensor.cpu()
+        for number, own in optimizer.state_dict()["state"].items()
+        for name, tensor in own.items()
+    }
+    try:
+        with atomic_folder(target) as folder:
+            files.save_adapter(model.encoder, folder)
+            for name, tensors in (
+                (OPTIMIZER_FILE, moments),
+                (BEST_FILE, progress.best),
+                (AVERAGE_FILE, progress.average),
+            ):
+                save_file(tensors, folder / name)
+            (folder / STATE_FILE).write_text(json.dumps({"format_version": FORMAT_VERSION, **state}), encoding="utf-8")
+    except (OSError, SafetensorError) as error:
+        raise TrainingError(
+            f"{target} cannot be written ({error}). Free some space. {resume_hint(output_dir)}"
+        ) from error
+    for path in older:
+        shutil.rmtree(path)
+
+
+def load_checkpoint(
+    folder: Path, model: SPLUADModel, optimizer: torch.optim.Optimizer, identity: dict[str, Any]
+) -> Progress:
+    """Put a checkpoint's state into the model and the optimiser."""
+    state = read_config(folder, STATE_FILE)
+    del state["format_version"]
+    for name, value in state["identity"].items():
+        if identity.get(name, value) != value:
+            difference = "other data" if name == "data" else f"{name} {value!r}, not {identity[name]!r}"
+            raise TrainingError(
+                f"{folder} was trained with {difference}. Resume with the same options, or start anew."
+            )
+    try:
+        files.load_adapter_weights(model.encoder, folder)
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in load_file(folder / OPTIMIZER_FILE).items():
+            number, _, name = key.partition(".")
+            moments.setdefault(int(number), {})[name] = tensor
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        return Progress(**state, best=load_file(folder / BEST_FILE), average=load_file(folder / AVERAGE_FILE))
+    except (OSError, SafetensorError) as error:
+        raise TrainingError(f"The checkpoint {folder} is damaged: {error}") from error
+
+
+def resume_hint(output_dir: Path) -> str:
+    checkpoints = list_checkpoints(output_dir)
+    if not checkpoints:
+        return "No checkpoint had been written yet."
+    return f"{checkpoints[-1]} is intact: go on from it with --resume_from_checkpoint {LATEST}."

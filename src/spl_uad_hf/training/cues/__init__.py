@@ -1,0 +1,1 @@
+"""Cues-awareness Augmentation: simulated attacks, made from live faces."""

@@ -1,0 +1,75 @@
+"""Every kind of simulated cue. Each is an attack type of its own in its family's branch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spl_uad_hf.labels import DIGITAL, PHYSICAL
+from spl_uad_hf.media.boxes import Box
+from spl_uad_hf.training.cues import digital, physical
+from spl_uad_hf.training.cues.canvas import Canvas, Pixels, to_bytes
+
+
+@dataclass(frozen=True)
+class Cue:
+    """One kind of simulated attack: its type's name, its family, how and how often it is drawn, and its descriptions."""
+
+    name: str
+    family: str
+    draw: Callable[[Canvas], Pixels]
+    share: float
+    sentences: tuple[str, ...]
+
+    def apply(
+        self, crop: NDArray[np.uint8], face: Box, intensity: float, rng: np.random.Generator
+    ) -> NDArray[np.uint8]:
+        """Turn a square crop of a live face into a simulated attack."""
+        return to_bytes(self.draw(Canvas(crop.astype(np.float32), face, intensity, rng)))
+
+
+CUES = (
+    Cue(
+        "simulated_print",
+        PHYSICAL,
+        physical.printed,
+        0.1,
+        ("faded ink and halftone dots", "grainy paper with a narrow gamut"),
+    ),
+    Cue(
+        "simulated_screen",
+        PHYSICAL,
+        physical.on_screen,
+        0.1,
+        ("moire bands under cold light", "glare on a bright display"),
+    ),
+    Cue(
+        "simulated_edges",
+        PHYSICAL,
+        physical.held_up,
+        0.12,
+        ("the border of a sheet or a device", "a bezel around a portrait"),
+    ),
+    Cue(
+        "simulated_blend",
+        DIGITAL,
+        digital.self_blended,
+        0.36,
+        ("a soft copy blended over the face", "a feathered blending seam"),
+    ),
+    Cue(
+        "simulated_edit",
+        DIGITAL,
+        digital.locally_edited,
+        0.24,
+        ("a warped eye, nose or mouth", "one part pasted out of place"),
+    ),
+    Cue(
+        "simulated_generation",
+        DIGITAL,
+        digital.generated,
+        0.08,
+        ("waxy skin without sensor noise", "an upsampling grid"),
+    ),
+)

@@ -1,0 +1,185 @@
+"""The one training loop, for one process or many."""
+
+import logging
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from spl_uad_hf.errors import TrainingError
+from spl_uad_hf.evaluation.metrics import Metrics
+from spl_uad_hf.fusion import Fusion
+from spl_uad_hf.model.adapter.files import adapter_state, set_adapter_state
+from spl_uad_hf.training.batches import Part, Parts
+from spl_uad_hf.training.checkpoints import Progress, load_checkpoint, resume_hint, save_checkpoint
+from spl_uad_hf.training.frozen import frozen_features
+from spl_uad_hf.training.objective import Objective
+from spl_uad_hf.training.settings import TrainingSettings
+from spl_uad_hf.training.validation import Validation
+
+VALIDATIONS = 4
+STATISTICS_FACES = 192  # The readout is standardised on this many faces.
+GPU_WORKERS = 4
+
+logger = logging.getLogger(__name__)
+
+
+class Loop:
+    """Trains `objective.model`, and leaves it with the weights that validated best."""
+
+    def __init__(
+        self,
+        accelerator: Accelerator,
+        objective: Objective,
+        parts: Parts,
+        validation: Validation,
+        settings: TrainingSettings,
+        num_steps: int,
+        output_dir: Path,
+    ) -> None:
+        self.accelerator, self.parts, self.validation, self.settings = accelerator, parts, validation, settings
+        self.num_steps, self.output_dir = num_steps, output_dir
+        self.objective, self.model = objective, objective.model
+        self.branches = {
+            self.model.settings.branch_of(family): self.model.branch_parameters(family)
+            for family in objective.families
+        }
+        self._best_result: tuple[Fusion, Metrics] | None = None
+
+    def run(
+        self, progress: Progress, checkpoint: Path | None, new_families: Sequence[str]
+    ) -> tuple[Progress, Fusion, Metrics]:
+        """Train from the start or from a checkpoint. `new_families` are those whose branch was never trained."""
+        if self.num_steps:
+            parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+            optimizer = torch.optim.AdamW(
+                parameters, self.settings.learning_rate, weight_decay=self.settings.weight_decay
+            )
+            if checkpoint:
+                progress = load_checkpoint(checkpoint, self.model, optimizer, progress.identity)
+                logger.info("Resuming from %s.", checkpoint)
+            elif new_families:
+                self._fit_readouts(new_families)
+            self._train(progress, optimizer)
+            set_adapter_state(self.model.encoder, progress.best)
+        return progress, *(self._best_result or self.validation.run(self.model))
+
+    def _train(self, progress: Progress, optimizer: torch.optim.Optimizer) -> None:
+        accelerator, settings = self.accelerator, self.settings
+        objective, optimizer = accelerator.prepare(self.objective, optimizer)
+        if accelerator.scaler and progress.scaler:
+            accelerator.scaler.load_state_dict(progress.scaler)
+        eval_steps = settings.eval_steps or math.ceil(self.num_steps / VALIDATIONS)
+        parts = self._load_parts(progress.step)
+        with tqdm(
+            desc="Training",
+            total=self.num_steps,
+            initial=progress.step,
+            unit="step",
+            disable=not accelerator.is_main_process,
+            mininterval=0.1 if sys.stderr.isatty() else 10,
+        ) as bar:
+            while progress.step < self.num_steps:
+                loss = self._step(objective, optimizer, parts, progress.step)
+                progress.step += 1
+                accelerator.log({"loss": loss}, step=progress.step)
+                bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+                bar.update()
+                self._average(progress)
+                is_last = progress.step == self.num_steps
+                if is_last or progress.step % eval_steps == 0:
+                    self._validate(progress)
+                if (is_last or progress.step % settings.save_steps == 0) and accelerator.is_main_process:
+                    progress.scaler = accelerator.scaler.state_dict() if accelerator.scaler else {}
+                    save_checkpoint(self.output_dir, self.model, optimizer, progress)
+
+    def _step(
+        self, objective: torch.nn.Module, optimizer: torch.optim.Optimizer, parts: Iterator[Part], step: int
+    ) -> float:
+        accelerator, settings = self.accelerator, self.settings
+        objective.train()
+        total = torch.zeros((), device=accelerator.device)
+        for remaining in reversed(range(settings.gradient_accumulation_steps)):
+            part = next(parts)
+            # Every part of a step, in every process, samples the same descriptions.
+            torch.manual_seed(hash((settings.seed, step)))
+            with accelerator.no_sync(objective) if remaining else nullcontext():
+                loss = objective(lambda part=part: part)
+                # The parts' losses add up to the step's, and DDP takes the mean of the processes.
+                accelerator.backward(loss * accelerator.num_processes)
+            total += loss.detach()
+
+        accelerator.unscale_gradients()
+        norms = [
+            torch.nn.utils.clip_grad_norm_(own, settings.max_grad_norm or math.inf) for own in self.branches.values()
+        ]
+        loss = accelerator.reduce(total, "sum").item()
+        # In float16, the scaler itself skips a step whose gradients overflow.
+        if not math.isfinite(loss) or not (accelerator.scaler or all(norm.isfinite() for norm in norms)):
+            raise TrainingError(
+                f"The loss is not finite at step {step + 1}. Start anew with a lower --learning_rate, "
+                f"or with --mixed_precision no. {resume_hint(self.output_dir)}"
+            )
+        for group in optimizer.param_groups:
+            group["lr"] = learning_rate(settings, step, self.num_steps)
+        optimizer.step()
+        optimizer.zero_grad()
+        return float(loss)
+
+    def _average(self, progress: Progress) -> None:
+        first = self.num_steps - int(self.settings.weight_averaging * self.num_steps)
+        if (count := progress.step - first) < 1:
+            return
+        state = adapter_state(self.model.encoder)
+        progress.average = {
+            name: progress.average.get(name, tensor).lerp(tensor, 1 / count) if tensor.is_floating_point() else tensor
+            for name, tensor in state.items()
+        }
+        if progress.step == self.num_steps:
+            set_adapter_state(self.model.encoder, progress.average)
+
+    def _validate(self, progress: Progress) -> None:
+        fusion, metrics = self.validation.run(self.model)
+        figures = {"auc": metrics["auc"], "eer": metrics["eer"]}
+        logger.info("Step %d: %s AUC %.4f, EER %.4f.", progress.step, self.validation.source, *figures.values())
+        self.accelerator.log(figures, step=progress.step)
+        # Of equals, the later has learnt more from the simulated attacks, which validation does not hold.
+        if all(figures["auc"] >= earlier["auc"] for earlier in progress.history):
+            progress.best, progress.best_step = adapter_state(self.model.encoder), progress.step
+            self._best_result = fusion, metrics
+        progress.history.append({"step": progress.step, **figures})
+
+    def _fit_readouts(self, families: Sequence[str]) -> None:
+        sampler, count = self.parts.sampler, min(STATISTICS_FACES, len(self.parts.rows))
+        draws = [draw for step in range(math.ceil(count / sampler.batch_size)) for draw in sampler.batch(step)]
+        if self.model.encoder.vision_model.branch(families[0]).readout.pooled is None:
+            return
+        shots = [self.parts.samples(draw._replace(with_cues=False))[0].shot for draw in draws[:count]]
+        with torch.no_grad(), self.accelerator.autocast():
+            shared = frozen_features(self.model, shots, self.objective.cache)
+            for family in families:
+                self.model.branch(family).fit_readout(shared)
+
+    def _load_parts(self, first_step: int) -> Iterator[Part]:
+        own, on_gpu = self.settings.gradient_accumulation_steps, self.accelerator.device.type == "cuda"
+        first_part = self.accelerator.process_index * own
+        indices = [(step, first_part + part) for step in range(first_step, self.num_steps) for part in range(own)]
+        workers = self.settings.dataloader_num_workers
+        workers = GPU_WORKERS * on_gpu if workers is None else workers
+        return iter(DataLoader(self.parts, batch_size=None, sampler=indices, num_workers=workers, pin_memory=on_gpu))
+
+
+def learning_rate(settings: TrainingSettings, step: int, num_steps: int) -> float:
+    """Return the rate of a step, counted from 0."""
+    warmup = math.ceil(settings.warmup_share * num_steps)
+    if step < warmup:
+        return settings.learning_rate * (step + 1) / warmup
+    if settings.lr_scheduler_type == "constant":
+        return settings.learning_rate
+    return settings.learning_rate * (1 + math.cos(math.pi * (step - warmup) / (num_steps - warmup))) / 2

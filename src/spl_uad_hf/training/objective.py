@@ -1,0 +1,67 @@
+"""The loss of one part of a step, with the hardest simulated attacks mined."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from spl_uad_hf.labels import FAMILIES
+from spl_uad_hf.model.branch import Branch, BranchOutput
+from spl_uad_hf.model.features import take_rows
+from spl_uad_hf.model.losses import Targets, sample_losses
+from spl_uad_hf.model.modeling import SPLUADModel
+from spl_uad_hf.training.batches import Part, Sample
+from spl_uad_hf.training.frozen import FeatureCache, Shot, frozen_features
+
+
+class Objective(nn.Module):
+    """What Accelerate wraps. Unlike the model's own forward pass, it runs a branch only on faces that teach it.
+
+    Args:
+        model: The model in training.
+        families: Those whose branch learns.
+        cache: Of frozen features.
+    """
+
+    def __init__(
+        self, model: SPLUADModel, families: Sequence[str], cache: FeatureCache | None, contrastive_weight: float = 0
+    ) -> None:
+        super().__init__()
+        self.model, self.families, self.cache, self.contrastive_weight = model, families, cache, contrastive_weight
+
+    def forward(self, load_part: Callable[[], Part]) -> Tensor:
+        """Return this part's share of the step's mean loss. The part comes wrapped, as DDP would copy its tensors."""
+        part = load_part()
+        branches = {family: self.model.branch(family) for family in self.families}
+        samples = part.real + self._hardest(part.candidates, branches)
+        shared = frozen_features(self.model, [sample.shot for sample in samples], self.cache)
+        columns = zip(*(sample[1:] for sample in samples), strict=True)
+        targets = Targets(*(torch.tensor(column, device=self.model.device) for column in columns))
+        extra = []
+
+        def run(family: str, rows: Tensor) -> BranchOutput:
+            output = branches[family](take_rows(shared, rows))
+            if self.contrastive_weight:  # EXPERIMENT
+                unit = torch.nn.functional.normalize(branches[family].last_feature, dim=-1)
+                live = ~targets.is_attack[rows]
+                similarity = (unit @ unit.T / 0.1).masked_fill(torch.eye(len(unit), dtype=torch.bool), -1e4)
+                pairs = similarity.log_softmax(-1)[live][:, live].fill_diagonal_(0)
+                extra.append(-self.contrastive_weight * pairs.sum() / max(1, int(live.sum()) - 1))
+            return output
+
+        return (sample_losses(branches, run, shared, targets).sum() + sum(extra)) / part.step_size
+
+    @torch.no_grad()
+    def _hardest(self, candidates: list[list[Sample]], branches: Mapping[str, Branch]) -> list[Sample]:
+        """Return, of each face's candidates, the one that its family's branch finds most live."""
+        hardest = []
+        for family, branch in branches.items():
+            groups = [group for group in candidates if group[0].family == FAMILIES.index(family)]
+            if not groups:
+                continue
+            shared = frozen_features(self.model, [sample.shot for group in groups for sample in group], self.cache)
+            choices = branch(shared).log_odds.view(len(groups), -1).argmin(-1).tolist()
+            for number, (group, choice) in enumerate(zip(groups, choices, strict=True)):
+                features = {name: tensor[number * len(group) + choice] for name, tensor in shared.items()}
+                hardest.append(group[choice]._replace(shot=Shot(group[choice].shot.key, features=features)))
+        return hardest

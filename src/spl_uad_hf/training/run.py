@@ -1,0 +1,169 @@
+"""`train`: from data to a calibrated model folder."""
+
+import logging
+import math
+import os
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+from datasets import Dataset, DatasetDict
+
+from spl_uad_hf.data.audit import check_for_training, tabulate
+from spl_uad_hf.data.loading import load_faces
+from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.data.sources import Data
+from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.hub import seen
+from spl_uad_hf.hub.folder import resolve_model
+from spl_uad_hf.inference.processes import runs_on_cpu, start_processes
+from spl_uad_hf.labels import LABELS, LIVE, TRAIN, VALIDATION
+from spl_uad_hf.model.auto import SPLUADModel
+from spl_uad_hf.training.batches import Parts
+from spl_uad_hf.training.building import build_model
+from spl_uad_hf.training.checkpoints import Progress, find_checkpoint
+from spl_uad_hf.training.frozen import FeatureCache
+from spl_uad_hf.training.hardware import choose_precision
+from spl_uad_hf.training.loop import Loop
+from spl_uad_hf.training.objective import Objective
+from spl_uad_hf.training.output import claimed, staged_model
+from spl_uad_hf.training.record import run_identity, training_record
+from spl_uad_hf.training.sampler import BalancedSampler
+from spl_uad_hf.training.settings import TrainingSettings
+from spl_uad_hf.training.validation import Validation
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    data: Data,
+    output_dir: str | os.PathLike[str],
+    settings: TrainingSettings | None = None,
+    data_options: DataOptions | None = None,
+) -> SPLUADModel:
+    """Train, choose the checkpoint and the threshold on validation data, and write a model folder.
+
+    Under `accelerate launch`, every process calls this, and each returns the same model. Test data is never read.
+
+    Args:
+        data: Whatever `load_faces` takes, or what it returned.
+        output_dir: Where the checkpoints and the model go.
+        settings: By default, the `default` recipe.
+        data_options: How to read the data.
+    """
+    settings, output_dir = settings or TrainingSettings.from_recipe(), Path(output_dir)
+    accelerator = _new_accelerator(settings, output_dir)
+    holding = claimed(output_dir, settings.resume_from_checkpoint) if accelerator.is_main_process else nullcontext()
+    with holding, torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        checkpoint = find_checkpoint(settings.resume_from_checkpoint, output_dir)
+        with accelerator.local_main_process_first():
+            splits = _training_splits(data, data_options)
+        model = _train(accelerator, splits, settings, checkpoint, output_dir)
+        if accelerator.is_main_process:
+            _save(model, splits, settings, output_dir)
+        accelerator.wait_for_everyone()
+    for tracker in accelerator.trackers:
+        tracker.finish()
+    return model.requires_grad_(False).eval()
+
+
+def _train(
+    accelerator: Accelerator,
+    splits: DatasetDict,
+    settings: TrainingSettings,
+    checkpoint: Path | None,
+    output_dir: Path,
+) -> SPLUADModel:
+    rows = tabulate(DatasetDict({TRAIN: splits[TRAIN]}))
+    num_parts = accelerator.num_processes * settings.gradient_accumulation_steps
+    if settings.batch_size < max(2, num_parts):
+        raise SettingsError(
+            f"batch_size is {settings.batch_size}, over all processes. A batch needs a live face and an attack, and a "
+            f"picture for each of its {num_parts} part(s). Raise it, or lower gradient_accumulation_steps."
+        )
+    batch_size = min(settings.batch_size, max(len(rows), num_parts))
+    num_steps = (
+        math.ceil(settings.num_train_epochs * len(rows) / batch_size)
+        if settings.max_steps is None
+        else settings.max_steps
+    )
+
+    torch.manual_seed(settings.seed)
+    start = build_model(settings, set(rows["label"]), num_steps)
+    model = start.model.to(accelerator.device)
+    cache = exact_cache = None
+    if settings.feature_cache:
+        cache = FeatureCache(Path(settings.feature_cache), model, accelerator.mixed_precision, torch.float16)
+        exact_cache = FeatureCache(Path(settings.feature_cache), model, "no", torch.float32)
+    sampler = BalancedSampler(rows, settings, batch_size)
+    parts = Parts(
+        splits[TRAIN], sampler, settings, model.crop, model.settings.descriptions, start.cues, cache, num_parts
+    )
+    validation = Validation(*_calibration_split(splits), model.fusion, start.trained, exact_cache)
+    logger.info(
+        "Training the %s branch(es) for %d steps of %d pictures, on %d %s process(es), mixed precision: %s.",
+        " and ".join(start.trained), num_steps, batch_size, accelerator.num_processes, accelerator.device.type,
+        accelerator.mixed_precision,
+    )  # fmt: skip
+
+    accelerator.init_trackers("spl-uad")
+    loop = Loop(
+        accelerator,
+        Objective(model, start.trained, cache, settings.contrastive_weight),
+        parts,
+        validation,
+        settings,
+        num_steps,
+        output_dir,
+    )
+    progress, model.fusion, metrics = loop.run(Progress(run_identity(settings, start, splits)), checkpoint, start.new)
+    model.record = training_record(settings, start, splits, progress, metrics, accelerator.num_processes)
+    return model
+
+
+def _new_accelerator(settings: TrainingSettings, output_dir: Path) -> Accelerator:
+    device = start_processes().device
+    # Accelerate keeps the first run's precision for the life of the process, and refuses another.
+    AcceleratorState._reset_state()
+    return Accelerator(
+        cpu=runs_on_cpu(),
+        mixed_precision=choose_precision(settings.mixed_precision, device),
+        log_with=settings.report_to or None,
+        project_dir=output_dir / "logs",
+        # A branch is idle in a part that holds none of its samples.
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)],
+    )
+
+
+def _training_splits(data: Data, options: DataOptions | None) -> DatasetDict:
+    is_loaded = isinstance(data, DatasetDict) and all("frames" in rows.column_names for rows in data.values())
+    loaded = data if is_loaded else load_faces(data, options, splits=[TRAIN, VALIDATION])
+    splits = DatasetDict({name: loaded[name] for name in (TRAIN, VALIDATION) if name in loaded})
+    check_for_training(splits)
+    return splits
+
+
+def _calibration_split(splits: DatasetDict) -> tuple[Dataset, str]:
+    kinds = {LABELS[label] == LIVE for label in splits[VALIDATION]["label"]} if VALIDATION in splits else set()
+    if kinds == {True, False}:
+        return splits[VALIDATION], VALIDATION
+    logger.warning(
+        "No validation split has both live faces and attacks, so the threshold is fitted on train. "
+        "Before you rely on it, refit it on other data with `spl-uad calibrate`."
+    )
+    return splits[TRAIN], TRAIN
+
+
+def _save(model: SPLUADModel, splits: DatasetDict, settings: TrainingSettings, output_dir: Path) -> None:
+    digests = {
+        seen.TRAINING: splits[TRAIN]["digest"],
+        seen.CALIBRATION: splits.get(VALIDATION, splits[TRAIN])["digest"],
+    }
+    with staged_model(output_dir) as folder:
+        model.save_pretrained(folder)
+        seen.write_seen(
+            folder, seen.extend_seen(resolve_model(settings.init_from), digests) if settings.init_from else digests
+        )
+    logger.info("The model is in %s. Its threshold is the %s.", output_dir, model.fusion.threshold_source)

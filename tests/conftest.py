@@ -1,0 +1,75 @@
+import os
+
+import pytest
+
+from spl_uad_hf.errors import ModelError
+
+TOY_SETTINGS = {"max_steps": 30, "batch_size": 8, "eval_steps": 30, "learning_rate": 0.01, "mixed_precision": "no"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keep the faces that tests find out of the user's cache, in subprocesses too."""
+    import datasets
+
+    folder = tmp_path_factory.mktemp("datasets-cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_DATASETS_CACHE", str(folder))
+        patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder)
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    from tests.tiny import save_tiny_clip
+
+    return save_tiny_clip(tmp_path_factory.mktemp("tiny-clip"))
+
+
+@pytest.fixture(scope="session")
+def tiny_pair(tmp_path_factory):
+    from tests.tiny import save_tiny_pair
+
+    return save_tiny_pair(tmp_path_factory.mktemp("tiny-pair"))
+
+
+@pytest.fixture(scope="session")
+def toy_manifest(tmp_path_factory):
+    from tests.tiny import write_toy_manifest
+
+    return write_toy_manifest(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def toy_settings(tiny_clip):
+    """Make the settings of a quick run on the tiny CLIP."""
+    from spl_uad_hf import TrainingSettings
+
+    def make(recipe="default", **overrides):
+        backbone = {} if "init_from" in overrides else {"backbone": tiny_clip}
+        return TrainingSettings.from_recipe(recipe, **TOY_SETTINGS | backbone | overrides)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def trained_model(tmp_path_factory, toy_manifest, toy_settings):
+    """The folder of a tiny CLIP that has learnt the toy task."""
+    from spl_uad_hf import train
+
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    train(toy_manifest, folder, toy_settings())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def starter():
+    """The shipped starter's `Detector`."""
+    from spl_uad_hf import Detector
+
+    try:
+        return Detector.from_pretrained()
+    except ModelError as error:
+        if "cannot be opened" not in str(error) or os.environ.get("CI"):
+            raise
+        pytest.skip(f"The starter's backbones cannot be downloaded: {error}")
