@@ -34,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     rows = {}
     for number, left_out in enumerate(options.datasets, 1):
-        folder = options.output_dir / f"{number}-{Path(left_out).stem}"
+        path = Path(left_out).resolve()
+        folder = options.output_dir / f"{number}-{path.parent.name if path.stem == 'manifest' else path.stem}"
         train([data for data in options.datasets if data != left_out], folder / "model", settings)
         # None of it was trained on, so every split is a test.
         metrics = evaluate_model(left_out, folder / "evaluation", model=folder / "model", split="all")

@@ -136,7 +136,7 @@ def test_a_submission_lists_validation_then_test_in_order(tmp_path, evaluate, po
 def test_two_processes_give_the_scores_of_one(tmp_path, trained_model):
     rows = [f"{number}.png,{'live' if number % 2 else 'attack'}" for number in range(7)]
     manifest = write_manifest(tmp_path, "path,label", *rows)
-    arguments = ["evaluate", f"--model={trained_model}", f"--data={manifest}", "--cropped", "--device=cpu"]
+    arguments = ["evaluate", f"--model={trained_model}", f"--data={manifest}", "--cropped"]
     arguments.append(f"--cache_dir={tmp_path / 'cache'}")
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

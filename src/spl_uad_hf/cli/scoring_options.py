@@ -23,7 +23,9 @@ def start_scoring(options: Namespace) -> dict[str, Any]:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         from spl_uad_hf.inference.processes import start_processes
 
-        start_processes()
+        # A process's own GPU is torch's default by now, but a launch on CPUs must not all take the first GPU.
+        if start_processes().device.type == "cpu":
+            options.device = options.device or "cpu"
     data, data_options = read_data_arguments(options)
     names = ("output_dir", "model", "split", "batch_size", "revision", "device", "dtype")
     return {"data": data, "options": data_options} | {name: options[name] for name in names}

@@ -80,7 +80,7 @@ def evaluate_model(
         return _worst_face(runtime, dataset, index, results[index])  # type: ignore[arg-type]
 
     name = Path(model).resolve().name if Path(model).exists() else str(model)
-    title = plain_text(f"Evaluation of {name}" + (f" on {split}" if split else ""))
+    title = plain_text(f"Evaluation of {name}" + (f" (split: {split})" if split else ""))
     report = render_report(
         presentations, metrics, title=title, notes=notes, read_face=read_face if embed_faces else None
     )
