@@ -2,10 +2,10 @@ import json
 
 import pytest
 from skimage.data import astronaut
-from spl_uad_hf.inference.opening import open_runtime
 
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.hub.seen import read_seen
+from spl_uad_hf.inference.opening import open_runtime
 from tests.data.made_up import write_files, write_manifest, write_picture
 
 
