@@ -253,6 +253,8 @@ def test_celeba_boxes_are_scaled_from_their_grid(tmp_path, load):
         (uniattackdata_plus, "Protocol-val.txt", "Data-val/00000.png 1_0_0", "another code"),
         (oulu_npu, "Protocols/Protocol_1/Train.txt", "+1,1_1_01_3", "contradicts"),
         (celeb_df, "List_of_testing_videos.txt", "0 YouTube-real/00170.mp4", "1 is real"),
+        (celeb_df, "List_of_testing_videos.txt", "", "is empty"),
+        (msu_mfsd, "test_sub_list.txt", "", "is empty"),
         (msu_mfsd, "train_sub_list.txt", "two", "a subject's number"),
         (faceforensics, "splits/test.json", "[[", "not valid JSON"),
     ],
@@ -261,5 +263,5 @@ def test_a_spoilt_list_gets_a_message_with_its_line(tmp_path, load, tree, file, 
     plant(tree, tmp_path)
     write_text(tmp_path / file, line)
     with pytest.raises(DataError, match=f"{file}, line [12]") as raised:
-        load(tmp_path)
+        load(tmp_path, splits=["train", "validation"])
     assert message in str(raised.value)

@@ -28,6 +28,16 @@ def test_words_splits_and_backslashes(tmp_path, load):
     assert not any(error for rows in splits.values() for error in rows["error"])
 
 
+def test_spellings_of_one_name_and_of_no_name(tmp_path, load):
+    rows = ["a.png,live,Ann,NA,Door,NA", "b.png,live,ann,n/a,door,NA", "c.png,live,-,null,DOOR,NA"]
+    train = load(write_manifest(tmp_path, "path,label,subject,video,source,split", *rows))["train"]
+    assert [(row["subject"], row["video"], row["source"]) for row in train] == [
+        ("Ann", None, "Door"),
+        ("Ann", None, "Door"),
+        (None, None, "Door"),
+    ]
+
+
 def test_a_folder_is_read_through_its_manifest(tmp_path, load):
     write_manifest(tmp_path, "path,label", "real/a.png,print")
     assert count_labels(load(tmp_path)) == {"train": {"physical": 1}}
@@ -48,6 +58,14 @@ def test_numbers_need_live_label(tmp_path, load, one, zero):
     assert labels_of(load(manifest, live_label=0)["train"]) == ["attack", "live"]
     with pytest.raises(DataError, match="has no label '2'"):
         load(manifest, live_label=2)
+
+
+def test_minus_one_is_an_attack_unless_it_may_hide_a_label(tmp_path, load):
+    rows = ["a.png,1", "b.png,-1", "c.png,0"]
+    signed = write_manifest(tmp_path, "path,label", *rows[:2])
+    assert labels_of(load(signed, live_label=1)["train"]) == ["live", "attack"]
+    with pytest.raises(DataError, match="line 3: beside 0 and 1"):
+        load(write_manifest(tmp_path, "path,label", *rows), live_label=1)
 
 
 def test_lists_that_disagree_on_the_live_number_have_one_meaning_after_loading(tmp_path, load):
@@ -74,6 +92,7 @@ def test_attack_types_reveal_a_live_label_that_is_the_wrong_way_round(tmp_path, 
         ("b.png,live,test,1,2,wide,4", "not four numbers"),
         ("b.png,live,test,0.1,0.1,0.5,0.5", "fractions"),
         ('b.png,live,test,"1,200",0,30,30', "thousands or decimals"),
+        ("b.png,live,test,1.200,0,30,30", "thousands or decimals"),
     ],
 )
 def test_a_faulty_line_is_named_and_stops_only_its_own_split(tmp_path, load, row, message):
@@ -91,8 +110,8 @@ def test_a_row_without_a_split_is_not_trained_on(tmp_path, load):
 
 
 def test_dirty_boxes_are_clamped_or_discarded(tmp_path, load):
-    rows = ['a.png,live,"2,0",3,26,27', "b.png,live,4,-5,30,32", "c.png,live,500,0,30,30", "d.png,live,1,,,"]
-    train = load(write_manifest(tmp_path, "path,label,x,y,width,height", *rows, "e.png,live,,,,"))["train"]
+    rows = ['a.png,live,"2,000",3,"26,0",27', "b.png,live,4,-5,30,32", "c.png,live,500,0,30,30", "d.png,live,1,,,"]
+    train = load(write_manifest(tmp_path, "path,label,x,y,width,height", *rows, "e.png,live,NA,NA,n/a,NaN"))["train"]
     assert [read_frame(row, 0).boxes for row in train] == [[(2, 3, 26, 27)], [(4, 0, 30, 27)]] + [[(0, 0, 48, 32)]] * 3
     assert train["box_repair"] == [None, "clamped", "discarded", "discarded", None]
 

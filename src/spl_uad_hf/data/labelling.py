@@ -7,8 +7,6 @@ from spl_uad_hf.data.listing import Entry, Listing
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.labels import ATTACK, LIVE, parse_attack_type, parse_label
 
-_NO_TYPE = ("", "-", "none", "null", "nan", "n/a", "na")
-
 
 def needs_live_label(listing: Listing) -> bool:
     """Tell whether `--live_label` would change how a dataset is read."""
@@ -49,6 +47,11 @@ def _meanings(listing: Listing, entries: Iterable[Entry], live_label: str | None
     if live not in values and len(values) > 1:
         raise DataError(f"{listing.origin} has no label {live_label!r}, only {sorted(values)[:20]}. Set --live_label.")
     for text in unknown:
+        if _plain(text) == "-1" and {"0", "1"} <= values:
+            raise DataError(
+                f"{listing.place(examples[text])}: beside 0 and 1, the label -1 may mean an attack or no label. "
+                "Write attack, or leave it empty."
+            )
         if _is_number(live) and not _is_number(_plain(text)):
             raise DataError(f"{listing.place(examples[text])}: the label {text!r} is no number, unlike --live_label.")
     return meanings | {text: LIVE if _plain(text) == live else ATTACK for text in unknown}
@@ -80,6 +83,6 @@ def _is_number(text: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _attack_type(stated: str | None, label: str | None) -> str | None:
-    if stated is None or stated.casefold() in _NO_TYPE or parse_label(stated) == LIVE:
+    if not stated or parse_label(stated) == LIVE:
         return parse_attack_type(label or "")
     return stated.casefold()

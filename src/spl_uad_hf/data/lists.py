@@ -25,12 +25,15 @@ def read_list(
 ) -> Iterator[Entry]:
     """Yield an entry for each line. One that does not match gets a fault, which stops only its own split."""
     origin, expected = str(file), re.compile(pattern, re.IGNORECASE)
+    number = 0
     for number, text in list_lines(file):
         if match := expected.fullmatch(text):
             entry = make_entry(match)
         else:
             entry = Entry(text, None, fault=f"expected a line like {example!r}, but found {text[:80]!r}.")
         yield entry._replace(split=entry.split or split, origin=origin, line=number)
+    if not number:
+        yield Entry(file.name, None, split, origin=origin, line=1, fault="the list is empty. Download it again.")
 
 
 def read_json(file: Path) -> Any:

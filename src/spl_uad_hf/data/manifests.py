@@ -14,7 +14,8 @@ from spl_uad_hf.labels import split_name
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_LINES_SUFFIXES)
 BOX_COLUMNS = ("x", "y", "width", "height")
 COLUMNS = ("path", "label", "split", "attack_type", "subject", "video", "source", *BOX_COLUMNS)
-_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][.,]\d{3}")
+_NO_VALUE = ("-", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
 def read_manifest(path: Path, options: DataOptions) -> Listing:
@@ -32,21 +33,25 @@ def read_manifest(path: Path, options: DataOptions) -> Listing:
 
 def table_entries(table: pd.DataFrame) -> Iterator[Entry]:
     """Turn a table of strings, indexed by line, into entries."""
-    has_splits = "split" in table and (table["split"] != "").any()
+    has_splits = "split" in table and not table["split"].str.casefold().isin(["", *_NO_VALUE]).all()
     # A width and a height alone are the picture's.
     has_boxes = all(name in table for name in BOX_COLUMNS)
-    names = [name for name in COLUMNS if name in table]
-    for line, *cells in table[names].itertuples(name=None):
-        row = dict(zip(names, cells, strict=True))
+    names = [name for name in COLUMNS if name in table and name != "path"]
+    spellings: dict[str, dict[str, str]] = {name: dict.fromkeys(_NO_VALUE, "") for name in names}
+    for line, path, *cells in table[["path", *names]].itertuples(name=None):
+        # A column's first spelling stands for all: "Ann" and "ann" are one subject.
+        row = {
+            name: spellings[name].setdefault(cell.casefold(), cell) for name, cell in zip(names, cells, strict=True)
+        }
         box, fault = _read_box(row) if has_boxes else (None, None)
-        if not row["path"]:
+        if not path:
             fault = "the path is empty. Fill it in, or delete the row."
         elif has_splits and not row["split"]:
             fault = "the split is empty, though other rows name one. Fill it in."
         yield Entry(
-            path=row["path"],
+            path=path,
             label=row.get("label") or None,
-            split=split_name(row["split"]) or None if has_splits else None,
+            split=(split_name(row["split"]) or None) if has_splits else None,
             attack_type=row.get("attack_type") or None,
             subject=row.get("subject") or None,
             video=row.get("video") or None,
@@ -62,8 +67,10 @@ def _read_box(row: Mapping[str, str]) -> tuple[ListedBox | None, str | None]:
     cells = [row[name] for name in BOX_COLUMNS]
     if not all(cells):
         return (() if any(cells) else None), None
-    if unclear := next(filter(_THOUSANDS_OR_DECIMALS.fullmatch, cells), None):
-        return None, f"the comma in {unclear!r} may mark thousands or decimals. Write the box in whole pixels."
+    unclear = [cell for cell in cells if _THOUSANDS_OR_DECIMALS.fullmatch(cell)]
+    # Another number of the row may show that the mark is a decimal one.
+    if unclear and not any(unclear[0][-4] in cell for cell in cells if cell not in unclear):
+        return None, f"the mark in {unclear[0]!r} may stand for thousands or decimals. Write the box in whole pixels."
     try:
         box = tuple(float(cell.replace(",", ".")) for cell in cells)
     except ValueError:

@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import stat
+import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -44,7 +45,7 @@ def prepare(listing: Listing, entries: Sequence[Entry], options: DataOptions) ->
         pool = ThreadPoolExecutor(workers)
         try:
             samples = _map_in_order(pool, _Examiner(listing, options, cache).sample, entries, workers)
-            return list(tqdm(samples, f"Finding faces in {listing.name!r}", len(entries), unit=" files", delay=1))
+            return list(_with_progress(samples, f"Finding faces in {listing.name!r}", len(entries)))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -115,6 +116,11 @@ def _map_in_order(
         if len(queue) > workers * _QUEUED_PER_WORKER:
             yield queue.popleft().result()
     yield from (future.result() for future in queue)
+
+
+def _with_progress(samples: Iterator[Sample], description: str, total: int) -> Iterable[Sample]:
+    seconds = 0.1 if sys.stderr.isatty() else 10  # A log file gains a line with each update.
+    return tqdm(samples, description, total, unit=" files", mininterval=seconds, delay=1)
 
 
 def _failure(cause: str) -> str:

@@ -2,11 +2,13 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from scipy.cluster.hierarchy import DisjointSet
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from spl_uad_hf.data.cache import short_hash
 from spl_uad_hf.labels import LIVE
@@ -46,6 +48,8 @@ def carve(candidates: Sequence[Candidate], datasets: Collection[int], fraction: 
 
     The choice depends on the files' content, not on their order or on a seed.
     """
+    if not candidates:
+        return set()
     sides = _Sides(Counter(candidate.stratum for candidate in candidates), fraction)
     groups = [group for group in _group(candidates) if all(stratum.dataset in datasets for stratum in group.counts)]
     for dataset in sorted(datasets):
@@ -85,15 +89,19 @@ class _Sides:
 
 def _group(candidates: Sequence[Candidate]) -> list[_Group]:
     """Join the samples that share a subject, a video or their content, in an order that only looks random."""
-    joined = DisjointSet(range(len(candidates)))
+    indices, partners = np.arange(len(candidates)), []
     for link in ("digest", "subject", "video"):
-        first: dict[Hashable, int] = {}
-        for index, candidate in enumerate(candidates):
-            if value := getattr(candidate, link):
-                joined.merge(index, first.setdefault(value.casefold(), index))
-    groups = [
-        _Group(list(members), Counter(candidates[index].stratum for index in members)) for members in joined.subsets()
-    ]
+        first: dict[str, int] = {}
+        values = (getattr(candidate, link) for candidate in candidates)
+        partners += [
+            first.setdefault(value.casefold(), index) if value else index for index, value in enumerate(values)
+        ]
+    links = coo_array((np.ones(len(partners)), (np.tile(indices, 3), partners)), shape=(len(indices), len(indices)))
+    count, components = connected_components(links, directed=False)
+    groups = [_Group([], Counter()) for _ in range(count)]
+    for index, component in enumerate(components):
+        groups[component].members.append(index)
+        groups[component].counts[candidates[index].stratum] += 1
     return sorted(groups, key=lambda group: short_hash(min(candidates[index].digest for index in group.members)))
 
 

@@ -90,7 +90,8 @@ def _parse_separated(text: str, path: Path, required_columns: Sequence[str]) -> 
 
 def _find_header(text: str, path: Path, required_columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """Return the header's line number, its separator and its names."""
-    lines = ((number, line) for number, line in enumerate(io.StringIO(text), 1) if not _NO_CONTENT.fullmatch(line))
+    every_line = enumerate((match[0] for match in re.finditer(r".*\n?", text)), 1)
+    lines = ((number, line) for number, line in every_line if not _NO_CONTENT.fullmatch(line))
     candidates = []
     for number, line in itertools.islice(lines, _HEADER_SEARCH_LINES):
         separator = max(_SEPARATORS, key=lambda separator: _header_fit(line, separator, required_columns))
@@ -128,7 +129,7 @@ def _header_names(line: str, separator: str) -> list[str]:
 
 def _parse_cells(text: str, separator: str, skiprows: int = 0, names: range | None = None) -> pd.DataFrame:
     return pd.read_csv(
-        io.StringIO(text),
+        io.BytesIO(text.encode()),
         sep=separator,
         header=None,
         names=names,

@@ -23,7 +23,7 @@ def read(root: Path) -> Iterator[Entry]:
     """Train is every video that the test list does not name."""
     example = "1 YouTube-real/00170.mp4"
     test = list(read_list(root / "List_of_testing_videos.txt", TEST, _LINE, example, _listed_entry))
-    # A spoilt line may have named a test video, which must not slip into train.
+    # A spoilt list may have named a test video, which must not slip into train.
     yield from (entry._replace(split=TRAIN) for entry in test if entry.fault)
     held_out = {entry.path.casefold() for entry in test}
     for folder in _FOLDERS:

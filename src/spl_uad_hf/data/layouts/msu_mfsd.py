@@ -38,7 +38,10 @@ def read(root: Path) -> Iterator[Entry]:
 
 
 def _subjects(file: Path) -> Iterator[int]:
-    for line, text in list_lines(file):
+    lines = list(list_lines(file))
+    if not lines:
+        raise DataError(f"{file}, line 1: the list is empty. Download it again.")
+    for line, text in lines:
         for number in text.split():
             if not number.isdecimal():
                 raise DataError(f"{file}, line {line}: expected a subject's number, but found {text[:80]!r}.")
