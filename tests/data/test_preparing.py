@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import pytest
 
 from spl_uad_hf.data import preparing
 from spl_uad_hf.data.rows import read_frame
+from spl_uad_hf.media.videos import MAX_VIDEO_BYTES
 from tests.data.made_up import noise, write_files, write_manifest, write_picture
 
 
@@ -69,6 +71,13 @@ def test_deleted_frames_are_made_again(tmp_path, load, options):
     first = read_frame(load(write_files(tmp_path, "live/a.avi"))["train"][0], 0)
     shutil.rmtree(next(options.cache_dir.glob("*/frames")))
     assert (read_frame(load(tmp_path)["train"][0], 0).picture == first.picture).all()
+
+
+def test_an_oversized_file_is_refused_without_being_read(tmp_path, load, monkeypatch):
+    for file in (write_files(tmp_path, "live/a.png", "live/b.mp4") / "live").iterdir():
+        os.truncate(file, MAX_VIDEO_BYTES + 1)
+    monkeypatch.delattr(hashlib, "file_digest")
+    assert all(load(tmp_path)["train"]["error"])
 
 
 def test_several_processes_share_the_work_once(tmp_path, options):

@@ -22,6 +22,7 @@ from spl_uad_hf.errors import MediaError
 from spl_uad_hf.media.faces import FINDER_VERSION, FaceFinder
 from spl_uad_hf.media.files import is_video
 from spl_uad_hf.media.pictures import describe_picture
+from spl_uad_hf.media.videos import MAX_VIDEO_BYTES, read_frames
 
 _QUEUED_PER_WORKER = 8
 
@@ -85,8 +86,7 @@ class _Examiner:
         try:
             signature = file_signature(file)
             if (digest := self.cache.get(signature)) is None:
-                if not is_video(file):
-                    describe_picture(file)  # Refuses an oversized file before all of it is read.
+                _refuse_oversized(file)
                 with file.open("rb") as content:
                     digest = hashlib.file_digest(content, "sha256").hexdigest()[:32]
                 self.cache.put(signature, digest)
@@ -104,6 +104,14 @@ class _Examiner:
         findings = json.dumps(examine(file, box, self.finder, self.num_frames, self.frames_folder / key[:2] / key))
         self.cache.put(key, findings)
         return findings
+
+
+def _refuse_oversized(file: Path) -> None:
+    """Let the decoders refuse a file that is past their limits, before all of it is read for its digest."""
+    if not is_video(file):
+        describe_picture(file)
+    elif file.stat().st_size > MAX_VIDEO_BYTES:
+        next(read_frames(file, 1))
 
 
 def _map_in_order(
