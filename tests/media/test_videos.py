@@ -57,7 +57,7 @@ def test_a_cut_video_is_an_error(tmp_path, suffix):
 
 def test_the_decoder_prints_nothing(tmp_path, monkeypatch):
     path = write_video(tmp_path / "clip.mp4")
-    path.write_bytes(path.read_bytes().replace(b"moov", b"free"))
+    path.write_bytes(path.read_bytes().replace(b"moov", b"junk"))
     monkeypatch.delenv("OPENCV_FFMPEG_LOGLEVEL", raising=False)
     # A new process, because FFmpeg's log level is fixed at its first use.
     script = f"import sys, {videos.__name__} as v\n"
