@@ -56,6 +56,11 @@ def test_named_columns_of_paths(tmp_path, load):
     ]
 
 
+def test_a_column_of_arrays_gets_a_message(load):
+    with pytest.raises(DataError, match="'image' holds lists or arrays"):
+        load(Dataset.from_dict({"image": [noise(1).tolist()], "label": ["live"]}))
+
+
 def test_embedded_videos(tmp_path, load):
     clip = {"bytes": write_video(tmp_path / "a.mp4").read_bytes(), "path": "a.mp4"}
     data = Dataset.from_dict({"video": [clip], "label": ["live"]}, Features(video=Video(), label=Value("string")))

@@ -25,6 +25,7 @@ from tests.data.made_up import count_labels, describe, write_files
             "live/bob/a.png": ("train", "live", None, "bob"),
             "physical/ann/a.png": ("train", "physical", None, "ann"),
         },
+        {"training_real/a.png": ("train", "live", None, None), "fake-test/a.png": ("test", "attack", None, None)},
         {"real/images/a.png": ("train", "live", None, None), "fake/images/a.png": ("train", "attack", None, None)},
     ],
 )
@@ -38,6 +39,13 @@ def test_folder_names_give_split_label_type_and_subject(tmp_path, load, expected
 def test_the_given_folder_can_be_the_label(tmp_path, load):
     write_files(tmp_path, "live/a.png", "print/b.png")
     assert count_labels(load([tmp_path / "live", tmp_path / "print"])) == {"train": {"live": 1, "physical": 1}}
+
+
+def test_a_folder_can_be_named_as_the_live_one(tmp_path, load):
+    write_files(tmp_path, "spoof/Good/a.png", "spoof/print/b.png", "spoof/bad/c.png")
+    assert count_labels(load(tmp_path / "spoof", live_label="good")) == {
+        "train": {"live": 1, "physical": 1, "attack": 1}
+    }
 
 
 def test_numbered_folders_are_never_guessed(tmp_path, load):

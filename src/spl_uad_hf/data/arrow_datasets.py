@@ -93,6 +93,12 @@ def _find_columns(rows: Dataset, options: DataOptions, place: str, must_have_lab
     for ours, option in required.items():
         if ours not in columns:
             raise DataError(f"{place} has the columns {rows.column_names}. Name one with --{option}_column.")
+    for theirs in columns.values():
+        if pa.types.is_nested(rows.data.schema.field(theirs).type) and not _holds_content(rows, theirs):
+            raise DataError(
+                f"{place}: the column {theirs!r} holds lists or arrays. Give one value a row, "
+                "and pictures as a datasets.Image column."
+            )
     return columns
 
 

@@ -1,5 +1,6 @@
 """Labelled folders: the names of the folders above a file say what it is."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,22 +13,32 @@ Folders = tuple[str, ...]
 
 def read_folders(root: Path, paths: Sequence[str], options: DataOptions) -> Listing:
     """List a tree such as `train/live/alice/1.jpg`, whatever the order of its levels."""
-    routes = list(dict.fromkeys(_route(path) for path in paths))
-    meanings = dict(zip(routes, _interpret(routes, root.resolve().name, options), strict=True))
-    entries = [meanings[_route(path)]._replace(path=path) for path in paths]
+    folders = list(dict.fromkeys(path.rpartition("/")[0] for path in paths))
+    routes = [_route(folder) for folder in folders]
+    meanings = dict(zip(folders, _interpret(routes, root.resolve().name, options), strict=True))
+    entries = [meanings[path.rpartition("/")[0]]._replace(path=path) for path in paths]
     return Listing("folders", str(root), root.resolve().name, root.absolute(), entries)
 
 
-def _route(path: str) -> Folders:
-    return tuple(path.split("/")[:-1])
+def _route(folder: str) -> Folders:
+    """Return a folder's levels. A name such as `training_real` counts as two."""
+    route: list[str] = []
+    for name in filter(None, folder.split("/")):
+        words = re.split(r"[\s_-]+", name)
+        is_pair = len(words) == 2 and any(map(parse_split, words)) and any(map(parse_label, words))
+        route += words if is_pair else [name]
+    return tuple(route)
 
 
 def _interpret(routes: list[Folders], root_name: str, options: DataOptions) -> list[Entry]:
     """Return an entry, without its path, for each chain of folders."""
     splits, routes = _take_splits(_without_wrappers(routes))
     labelled = [_take_label(route, root_name) for route in routes]
-    if not any(entry.label for entry, _ in labelled) and _first_level_is_labels(routes, options):
-        labelled = [(Entry("", route[0] if route else None), route[1:]) for route in routes]
+    if _first_level_is_labels(routes, [entry for entry, _ in labelled], options):
+        labelled = [
+            (Entry("", route[0]), route[1:]) if route and not any(map(parse_label, route)) else found
+            for route, found in zip(routes, labelled, strict=True)
+        ]
     live_folders = {name for entry, rest in labelled if parse_label(entry.label or "") == LIVE for name in rest}
     labelled = [
         _take_attack_type(entry, rest, route, live_folders)
@@ -83,10 +94,14 @@ def _precision(word: str) -> tuple[bool, bool]:
     return parse_attack_type(word) is not None, parse_label(word) != ATTACK
 
 
-def _first_level_is_labels(routes: Sequence[Folders], options: DataOptions) -> bool:
-    if options.live_label is not None or {route[:1] for route in routes} <= {("0",), ("1",)}:
+def _first_level_is_labels(routes: Sequence[Folders], entries: Sequence[Entry], options: DataOptions) -> bool:
+    """Tell whether to read names that we do not know, such as `0` or `good`, as labels."""
+    firsts = {"".join(route[:1]).casefold() for route in routes}
+    if options.live_label is not None and str(options.live_label).casefold() in firsts:
         return True
-    return not (options.assume_live or options.allow_unlabelled)
+    if any(entry.label for entry in entries):
+        return False
+    return firsts <= {"0", "1"} or not (options.assume_live or options.allow_unlabelled)
 
 
 def _take_attack_type(entry: Entry, rest: Folders, route: Folders, live_folders: set[str]) -> tuple[Entry, Folders]:
