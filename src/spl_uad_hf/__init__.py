@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spl_uad_hf.data.loading import load_faces as load_faces
+    from spl_uad_hf.data.options import DataOptions as DataOptions
     from spl_uad_hf.errors import SPLUADError as SPLUADError
+    from spl_uad_hf.evaluation.metrics import compute_metrics as compute_metrics
+    from spl_uad_hf.inference.calibrating import calibrate_model as calibrate_model
     from spl_uad_hf.inference.detector import Detector as Detector
+    from spl_uad_hf.inference.evaluating import evaluate_model as evaluate_model
     from spl_uad_hf.inference.prediction import Prediction as Prediction
     from spl_uad_hf.model.auto import SPLAdapterConfig as SPLAdapterConfig
     from spl_uad_hf.model.auto import SPLUADConfig as SPLUADConfig
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `--help`, `metrics` and ONNX prediction never import torch.
 _MODULES = {
+    "DataOptions": "data.options",
     "Detector": "inference.detector",
     "Prediction": "inference.prediction",
     "SPLAdapterConfig": "model.auto",
@@ -26,6 +31,9 @@ _MODULES = {
     "SPLUADImageProcessor": "model.auto",
     "SPLUADModel": "model.auto",
     "TrainingSettings": "training.settings",
+    "calibrate_model": "inference.calibrating",
+    "compute_metrics": "evaluation.metrics",
+    "evaluate_model": "inference.evaluating",
     "generate_context": "model.auto",
     "load_faces": "data.loading",
     "train": "training.run",

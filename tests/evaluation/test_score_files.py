@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from spl_uad_hf.errors import DataError
-from spl_uad_hf.evaluation.score_files import average_by_video, plain_text, read_scores, write_scores
+from spl_uad_hf.evaluation.score_files import average_by_video, read_scores, write_scores
+from spl_uad_hf.text import plain_text
 from tests.evaluation.made_up import made_up_scores
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from spl_uad_hf.evaluation import summary
 from spl_uad_hf.evaluation.metrics import Metrics
-from spl_uad_hf.evaluation.score_files import plain_text
+from spl_uad_hf.text import plain_text
 
 
 def print_metrics(metrics: Metrics) -> None:

@@ -1,6 +1,5 @@
 """Read any detector's score file, and write our own."""
 
-import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +12,7 @@ from spl_uad_hf.data.listing import Entry, Listing
 from spl_uad_hf.data.tables import column_name, read_table
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import FAMILIES
+from spl_uad_hf.text import FORMULA_START
 
 SCORE_COLUMN = "attack_score"
 TEXT_COLUMNS = ("path", "attack_type", "subject", "video", "source")
@@ -20,9 +20,6 @@ BRANCH_COLUMNS = tuple(f"{family}_log_odds" for family in FAMILIES)
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"
-# A spreadsheet runs a cell that starts with one of the first four, unless an apostrophe stands before it.
-_FORMULA_START = "[=+@'-]"
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
 
 
 def read_scores(path: str | Path, *, score_column: str = SCORE_COLUMN, live_label: str | None = None) -> pd.DataFrame:
@@ -53,13 +50,8 @@ def unify_names(scores: pd.DataFrame) -> pd.DataFrame:
 
 def write_scores(scores: pd.DataFrame, path: Path) -> None:
     """Write a CSV that `read_scores` reads back exactly, and in which a spreadsheet finds no formula."""
-    escaped = {name: scores[name].str.replace(f"^({_FORMULA_START})", r"'\1", regex=True) for name in TEXT_COLUMNS}
+    escaped = {name: scores[name].str.replace(f"^({FORMULA_START})", r"'\1", regex=True) for name in TEXT_COLUMNS}
     scores.assign(**escaped).to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
-
-
-def plain_text(text: str) -> str:
-    """Spell out control characters, which could steer a terminal or start a row in a spreadsheet."""
-    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text).strip()
 
 
 def require_videos(names: Iterable[str | None]) -> None:
@@ -110,4 +102,4 @@ def _numbers(cells: pd.Series, path: str | Path) -> pd.Series:
 
 
 def _unescape(cells: pd.Series) -> pd.Series:
-    return cells.mask(cells.str.match(f"'{_FORMULA_START}"), cells.str.slice(1))
+    return cells.mask(cells.str.match(f"'{FORMULA_START}"), cells.str.slice(1))

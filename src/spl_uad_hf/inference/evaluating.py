@@ -15,7 +15,7 @@ from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.evaluation.report import render_report
 from spl_uad_hf.evaluation.results import check_output_dir, write_results
-from spl_uad_hf.evaluation.score_files import average_by_video, plain_text, require_videos
+from spl_uad_hf.evaluation.score_files import average_by_video, require_videos
 from spl_uad_hf.fusion import THRESHOLD
 from spl_uad_hf.hub.folder import resolve_model
 from spl_uad_hf.hub.seen import ROLES, read_seen
@@ -24,6 +24,7 @@ from spl_uad_hf.inference.runtime import Runtime
 from spl_uad_hf.inference.score_table import ScoreTable, describe_problems
 from spl_uad_hf.inference.scoring import Logits, is_main_process, score_rows
 from spl_uad_hf.media.crops import crop_face
+from spl_uad_hf.text import plain_text
 
 logger = logging.getLogger(__name__)
 

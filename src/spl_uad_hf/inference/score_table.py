@@ -13,10 +13,11 @@ from datasets import Dataset
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.evaluation.calibration import branch_log_odds, presentation_score
 from spl_uad_hf.evaluation.metrics import Metrics
-from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, SCORE_COLUMN, TEXT_COLUMNS, plain_text, unify_names
+from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, SCORE_COLUMN, TEXT_COLUMNS, unify_names
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.inference.scoring import Logits
 from spl_uad_hf.labels import LABELS, LIVE
+from spl_uad_hf.text import plain_text
 
 logger = logging.getLogger(__name__)
 

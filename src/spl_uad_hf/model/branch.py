@@ -20,7 +20,7 @@ from spl_uad_hf.model.features import HIDDEN, PLAIN, Features, climb
 
 
 class BranchOutput(NamedTuple):
-    """Each type's (faces, types) log-odds against live, and the (faces, width) class token that the tower ends with."""
+    """Each type's (faces, types) log-odds against live, and the tower's last (faces, width) class token."""
 
     type_logits: Tensor
     pooled: Tensor

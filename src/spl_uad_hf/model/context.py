@@ -13,7 +13,7 @@ from spl_uad_hf.model.adapter.text import TextBranch, frozen_text_features
 
 @torch.no_grad()
 def generate_context(encoder: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, seed: int = 0) -> None:
-    """Give the active adapter of a dual encoder its tokens, class embeddings and centres. A new adapter needs it once."""
+    """Give a dual encoder's active adapter its tokens, class embeddings and centres. A new adapter needs it once."""
     tower = towers.text_tower(encoder.text_model.base_layer)
     for family in FAMILIES:
         text: TextBranch = encoder.text_model.branch(family)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -60,6 +62,13 @@ class FeatureCache:
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"
+
+
+def pixel_shot(pixels: NDArray[np.float32], cache: FeatureCache | None) -> Shot:
+    """Return the shot of a face that is known by its pixel values alone."""
+    key = hashlib.sha256(pixels.tobytes()).hexdigest()
+    cached = cache.get(key) if cache else None
+    return Shot(key, features=cached) if cached else Shot(key, pixels=torch.from_numpy(pixels))
 
 
 @torch.no_grad()

@@ -1,6 +1,5 @@
 """Score the validation split with the model in training, and fit its fusion there."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +16,7 @@ from spl_uad_hf.fusion import THRESHOLD, Fusion
 from spl_uad_hf.inference.scoring import Logits, score_rows
 from spl_uad_hf.labels import FAMILIES, LABELS
 from spl_uad_hf.model.modeling import SPLUADModel
-from spl_uad_hf.training.frozen import FeatureCache, Shot, frozen_features
+from spl_uad_hf.training.frozen import FeatureCache, frozen_features, pixel_shot
 
 
 class TrainingRuntime:
@@ -29,14 +28,9 @@ class TrainingRuntime:
 
     @torch.no_grad()
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
-        shots = [self._shot(pixels) for pixels in pixel_values]
+        shots = [pixel_shot(pixels, self._cache) for pixels in pixel_values]
         shared = frozen_features(self._model, shots, self._cache)
         return torch.stack([branch(shared).log_odds for branch in self._model.branches().values()], -1).cpu().numpy()
-
-    def _shot(self, pixels: NDArray[np.float32]) -> Shot:
-        key = hashlib.sha256(pixels.tobytes()).hexdigest()
-        cached = self._cache and self._cache.get(key)
-        return Shot(key, features=cached) if cached else Shot(key, pixels=torch.from_numpy(pixels))
 
 
 class Validation:

@@ -5,6 +5,7 @@ from typing import Any
 from peft import mapping
 from peft.tuners.tuners_utils import BaseTuner
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.model.adapter.config import SPLAdapterConfig, SPLType
@@ -25,9 +26,10 @@ class SPLTuner(BaseTuner):
         adapter_name: str,
         target: nn.Module,
         target_name: str,
-        parent: nn.Module,
+        parent: PreTrainedModel,
         **_: Any,
     ) -> None:
+        peft_config.fitted_to(parent.config.vision_config.num_hidden_layers)  # Refuse before anything is wrapped.
         if not isinstance(target, PromptedTower):
             target = (PromptedImageTower if target_name == "vision_model" else PromptedTextTower)(target)
             setattr(parent, target_name, target)

@@ -14,7 +14,7 @@ from spl_uad_hf.training.cues.canvas import Canvas, Pixels, to_bytes
 
 @dataclass(frozen=True)
 class Cue:
-    """One kind of simulated attack: its type's name, its family, how and how often it is drawn, and its descriptions."""
+    """One kind of simulated attack: its type, its family, how and how often it is drawn, and its descriptions."""
 
     name: str
     family: str

@@ -1,0 +1,19 @@
+"""Judge one face with the starter: `python examples/demo.py [PICTURE]`. Without a picture, scikit-image's astronaut."""
+
+import sys
+
+from skimage import data
+
+from spl_uad_hf import Detector
+
+picture = sys.argv[1] if len(sys.argv) > 1 else data.astronaut()
+prediction = Detector.from_pretrained().predict(picture)
+
+print(f"{prediction.path or 'The astronaut from scikit-image'}: {prediction.verdict}")
+for face in prediction.faces:
+    print(
+        f"  face at {tuple(face.box)}: attack score {face.attack_score:.3f} against a threshold of "
+        f"{prediction.threshold} (physical {face.physical_score:.3f}, digital {face.digital_score:.3f})"
+    )
+if prediction.error:
+    sys.exit(prediction.error)

@@ -1,0 +1,60 @@
+import pytest
+import torch
+from sklearn.cluster import KMeans
+from torch.nn import functional
+
+from spl_uad_hf import SPLUADModel
+from spl_uad_hf.model.backbones import load_backbone, load_tokenizer
+from spl_uad_hf.model.features import pool_windows
+from tests.model.literal import literal_branch_logits
+from tests.tiny import random_pixels, shake
+
+CLASSES = {"live": ["a real face", "someone alive, at home"], "one": ["a print"], "two": ["a screen, lit", "a mask"]}
+FEW = {"descriptions": {"physical": CLASSES, "digital": CLASSES | {"three": ["a swap"]}}, "num_context_tokens": 2}
+ARCHITECTURES = {
+    "paper": {},
+    "tuned": {"first_prompted_block": 1, "readout_blocks": [1, 2], "lora_rank": 2, "tune_layer_norms": True},
+    "shallow": {"context": "image", "text_prompt_depth": 1, "readout_blocks": [3]},
+}
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_fast_path_equals_the_literal_equations(backbone, attention, architecture):
+    model = SPLUADModel.from_backbone(backbone, attn_implementation=attention, **FEW, **ARCHITECTURES[architecture])
+    model, pixels = shake(model).eval(), random_pixels(3)
+    assert model.encoder.text_model.config._attn_implementation == attention
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+    fast = model(pixels).branch_logits
+    literal = literal_branch_logits(model, load_tokenizer(backbone), pixels)
+
+    torch.testing.assert_close(fast, literal, atol=3e-5, rtol=1e-4)
+    weights = torch.randn(3, 2, generator=torch.Generator().manual_seed(0))
+    gradients = (torch.autograd.grad((logits * weights).sum(), parameters) for logits in (fast, literal))
+    for ours, reference in zip(*gradients, strict=True):
+        assert reference.abs().max() > 0
+        torch.testing.assert_close(ours, reference, atol=1e-3 * reference.abs().max().item(), rtol=0)
+
+
+def test_centres_cluster_the_frozen_class_embeddings(tiny_clip):
+    model = SPLUADModel.from_backbone(tiny_clip)
+    clip, tokenizer = load_backbone(str(tiny_clip)), load_tokenizer(str(tiny_clip))
+    described = model.settings.descriptions["digital"]
+
+    def embed(name):
+        features = clip.get_text_features(**tokenizer(described[name], padding=True, return_tensors="pt"))
+        return functional.normalize(functional.normalize(features.pooler_output, dim=-1).mean(0), dim=0)
+
+    embeddings = torch.stack([embed(name) for name in ["live", *sorted(described.keys() - {"live"})]]).detach()
+    centres = torch.tensor(KMeans(5, n_init=10, random_state=0).fit(embeddings.double()).cluster_centers_).float()
+    for tower in (model.encoder.text_model, model.encoder.vision_model):
+        torch.testing.assert_close(tower.branch("digital").context.centres, centres, atol=1e-5, rtol=0)
+
+
+def test_face_windows_weigh_the_eyes_above_the_mouth_and_ignore_the_corners():
+    rows = torch.arange(16.0).repeat_interleave(16)
+    is_corner = (torch.arange(256) == 0).float()
+    pooled = pool_windows(torch.stack([rows, is_corner], dim=-1)[None]).view(3, 2)
+    assert pooled[:, 0].tolist() == pytest.approx([6.54, 7.98, 10.06], abs=0.01)
+    assert pooled[:, 1].max() < 1e-6

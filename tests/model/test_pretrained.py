@@ -1,0 +1,119 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from skimage.data import astronaut
+from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassification
+
+from spl_uad_hf import SPLUADImageProcessor, SPLUADModel
+from spl_uad_hf.errors import ModelError
+from spl_uad_hf.fusion import Fusion
+from spl_uad_hf.model.backbones import DEFAULT_BACKBONE, load_backbone
+from tests.tiny import random_pixels
+
+PIXELS = random_pixels(2)
+WEIGHTS = [("", "model.safetensors"), ("adapter", "adapter_model.safetensors")]
+
+
+@pytest.fixture
+def folder(model, tmp_path):
+    model.fusion = Fusion(scales=(1.1, 0.9), biases=(0.2, -0.2), offset=1 / 3, threshold_source="EER on validation")
+    model.save_pretrained(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("loader", [SPLUADModel, AutoModel, AutoModelForImageClassification])
+def test_a_saved_model_has_the_same_scores_and_threshold(model, folder, loader):
+    loaded = loader.from_pretrained(folder)
+    assert (loaded.fusion, loaded.crop, loaded.architecture) == (model.fusion, model.crop, model.architecture)
+    torch.testing.assert_close(loaded(PIXELS).logits, model(PIXELS).logits, atol=1e-4, rtol=0)
+
+
+def test_no_file_holds_a_local_path(folder, backbone, tmp_path):
+    SPLUADModel.from_pretrained(folder).save_pretrained(tmp_path / "again")
+    for path in (path for path in tmp_path.rglob("*") if path.is_file()):
+        assert not any(part.encode() in path.read_bytes() for part in (str(tmp_path), *backbone.split("+"))), path
+
+
+@pytest.mark.parametrize(("part", "name"), WEIGHTS)
+def test_a_missing_tensor_is_named(folder, part, name):
+    tensors = load_file(folder / part / name)
+    del tensors[next(key for key in tensors if key.endswith("physical.blocks.2.prompts"))]
+    save_file(tensors, folder / part / name, metadata={"format": "pt"})
+    with pytest.raises(ModelError, match=r"lacks .*physical\.blocks\.2\.prompts"):
+        SPLUADModel.from_pretrained(folder / part)
+
+
+@pytest.mark.parametrize(("part", "name"), WEIGHTS)
+def test_truncated_weights_are_refused(folder, part, name):
+    (folder / part / name).write_bytes((folder / part / name).read_bytes()[:-100])
+    with pytest.raises(ModelError, match="damaged"):
+        SPLUADModel.from_pretrained(folder / part)
+
+
+def test_a_newer_format_is_refused(folder):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 2}))
+    with pytest.raises(ModelError, match="Upgrade"):
+        SPLUADModel.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("part", ["", "adapter"])
+def test_a_half_precision_backbone_trains_and_saves_float32(folder, tmp_path, part):
+    half = SPLUADModel.from_pretrained(folder / part, dtype=torch.bfloat16, is_trainable=True)
+    assert {parameter.dtype for parameter in half.parameters() if parameter.requires_grad} == {torch.float32}
+    assert {parameter.dtype for parameter in half.parameters() if not parameter.requires_grad} == {torch.bfloat16}
+    loss = half(PIXELS, labels=torch.tensor([0, 1])).loss
+    loss.backward()
+    assert loss.isfinite()
+    half.save_pretrained(tmp_path / "again")
+    assert {parameter.dtype for parameter in SPLUADModel.from_pretrained(tmp_path / "again").parameters()} == {
+        torch.float32
+    }
+
+
+def test_the_saved_processor_crops_the_same(tiny_clip, tmp_path):
+    model = SPLUADModel.from_backbone(tiny_clip, crop={"crop_width": 1.7})
+    model.save_pretrained(tmp_path)
+    loaded = AutoImageProcessor.from_pretrained(tmp_path)
+    assert (loaded.crop_width, loaded.image_size) == (1.7, 32)
+    expected = SPLUADImageProcessor.from_settings(model.crop)(astronaut(), return_tensors="np")["pixel_values"]
+    np.testing.assert_array_equal(loaded(astronaut(), return_tensors="np")["pixel_values"], expected)
+
+
+def test_a_backbone_is_not_a_detector_nor_the_reverse(tiny_clip, trained_model):
+    with pytest.raises(ModelError, match="--backbone"):
+        SPLUADModel.from_pretrained(tiny_clip)
+    with pytest.raises(ModelError, match="--init_from"):
+        SPLUADModel.from_backbone(trained_model)
+
+
+def test_a_backbone_without_its_tokenizer_is_refused(tiny_clip, tmp_path):
+    shutil.copytree(tiny_clip, tmp_path / "clip", ignore=shutil.ignore_patterns("tokenizer*", "vocab*", "merges*"))
+    with pytest.raises(ModelError, match="tokenizer"):
+        SPLUADModel.from_backbone(tmp_path / "clip")
+
+
+def test_real_clip():
+    try:
+        clip = load_backbone(DEFAULT_BACKBONE)
+    except ModelError as error:
+        pytest.skip(f"CLIP cannot be downloaded: {error}")
+    model = SPLUADModel.from_backbone(DEFAULT_BACKBONE)
+    pixels = SPLUADImageProcessor.from_settings(model.crop)(astronaut(), return_tensors="pt")["pixel_values"][:1]
+    optimizer = torch.optim.Adam([parameter for parameter in model.parameters() if parameter.requires_grad], 1e-4)
+    losses = []
+    for _ in range(3):
+        loss = model.eval()(pixels, labels=torch.tensor([0])).loss
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < losses[0]
+    model.disable_adapters()
+    torch.testing.assert_close(
+        model.encoder.get_image_features(pixels).pooler_output, clip.get_image_features(pixels).pooler_output
+    )

@@ -1,0 +1,84 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage.data import astronaut
+
+from spl_uad_hf import SPLUADModel
+from spl_uad_hf.media.boxes import Box
+from spl_uad_hf.media.crops import CropSettings
+from spl_uad_hf.model.descriptions import attack_types
+from spl_uad_hf.model.losses import Targets, sample_losses
+from spl_uad_hf.training.batches import Part, Sample
+from spl_uad_hf.training.cues.catalogue import CUES
+from spl_uad_hf.training.frozen import Shot
+from spl_uad_hf.training.objective import Objective
+from spl_uad_hf.training.settings import Augmentation
+from spl_uad_hf.training.views import View
+from tests.tiny import random_pixels
+
+CROP, FACE = astronaut()[10:234, 112:336], Box(64, 56, 96, 96)
+every_cue = pytest.mark.parametrize("cue", CUES, ids=lambda cue: cue.name)
+
+
+def change(cue, intensity, seed):
+    return np.abs(cue.apply(CROP, FACE, intensity, np.random.default_rng(seed)).astype(int) - CROP)
+
+
+@every_cue
+def test_a_cue_is_seeded_always_shows_and_grows_with_intensity(cue):
+    np.testing.assert_array_equal(change(cue, 0.5, 0), change(cue, 0.5, 0))
+    faint, strong = ([change(cue, intensity, seed) for seed in range(8)] for intensity in (0, 1))
+    assert min((each > 8).sum() for each in faint) > 50
+    assert np.mean(strong) > np.mean(faint)
+
+
+@every_cue
+@pytest.mark.parametrize("box", [Box(0, 0, 300, 24), Box(276, 0, 24, 24), Box(0, 0, 1, 1)])
+def test_views_and_cues_take_any_box(cue, box):
+    augmentation = Augmentation(crop_width_range=(1, 3), box_jitter=0.1, widening=0.5, degradation=0.5, flip=True)
+    for seed in range(4):
+        view = View(astronaut()[:24, :300], box, CropSettings(image_size=32), augmentation, [seed])
+        assert view.with_cue(cue, 0).shape == view.plain().shape == (32, 32, 3)
+
+
+def test_a_simulated_attack_is_cropped_and_degraded_as_its_source_is():
+    augmentation = Augmentation(crop_width_range=(2.5, 3), box_jitter=0.05, degradation=1, flip=True)
+    blend = next(cue for cue in CUES if cue.name == "simulated_blend")
+    for seed in range(4):
+        view = View(astronaut(), Box(176, 66, 96, 96), CropSettings(), augmentation, [seed])
+        np.testing.assert_array_equal(view.with_cue(blend, 0)[-16:], view.plain()[-16:])
+        assert not np.array_equal(view.with_cue(blend, 0), view.plain())
+
+
+def test_the_candidate_that_looks_most_live_is_trained_on(trained_model):
+    model, pixels = SPLUADModel.from_pretrained(trained_model), random_pixels(5)
+    live, *candidates = (Sample(Shot(str(row), face), row > 0, 1, 0) for row, face in enumerate(pixels))
+    objective = Objective(model, ["digital"], None)
+    hardest = candidates[model(pixels[1:]).branch_logits[:, 1].argmin()]
+    torch.testing.assert_close(
+        objective(lambda: Part([live], [candidates], 2)), objective(lambda: Part([live, hardest], [], 2))
+    )
+
+
+def test_simulated_and_real_types_never_learn_from_each_others_attacks(trained_model):
+    model = SPLUADModel.from_pretrained(trained_model)
+    names, branch = attack_types(model.settings.descriptions, "digital"), model.branch("digital")
+    output = branch(model.shared_features(random_pixels(2)))
+    output.type_logits.zero_().requires_grad_()
+    targets = Targets(
+        torch.tensor([True, True]), torch.tensor([1, 1]), torch.tensor([names.index("simulated_blend"), -1])
+    )
+    sample_losses({"digital": branch}, lambda *_: output, {}, targets).sum().backward()
+    taught = [{name for name, gradient in zip(names, row, strict=True) if gradient} for row in output.type_logits.grad]
+    assert taught == [{"simulated_blend"}, {name for name in names if not name.startswith("simulated_")}]
+
+
+def test_the_contact_sheet_has_a_row_a_cue(tmp_path):
+    Image.fromarray(astronaut()).save(tmp_path / "face.png")
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "draw_cues.py")
+    example["main"](tmp_path / "face.png", tmp_path / "sheet.png")
+    assert Image.open(tmp_path / "sheet.png").size == (5 * 224, len(CUES) * 244)

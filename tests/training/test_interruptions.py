@@ -1,0 +1,172 @@
+import errno
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+
+from spl_uad_hf import SPLUADModel
+from spl_uad_hf.cli.main import main
+from spl_uad_hf.errors import TrainingError
+from spl_uad_hf.training import checkpoints
+from spl_uad_hf.training.objective import Objective
+from tests.tiny import random_pixels, write_toy_manifest
+from tests.training.weights import assert_same_weights
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
+RUN = {"max_steps": 6, "save_steps": 2, "eval_steps": 2, "weight_averaging": 0.9}
+
+
+def after_calls(monkeypatch, owner, name, count, fault):
+    """Let a function work `count` times, and from then on pass its result through `fault`."""
+    original, calls = getattr(owner, name), iter(range(count))
+
+    def faulty(*args, **kwargs):
+        result = original(*args, **kwargs)
+        return fault(result) if next(calls, None) is None else result
+
+    monkeypatch.setattr(owner, name, faulty)
+
+
+def disk_full(_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.fixture
+def unfinished(quick_train, tmp_path, monkeypatch):
+    """A run that a loss of NaN stopped in its fourth step."""
+    with monkeypatch.context() as patch:
+        after_calls(patch, Objective, "forward", 3, lambda loss: loss * torch.nan)
+        with pytest.raises(TrainingError, match=r"not finite at step 4.*checkpoint-2 is intact"):
+            quick_train(**RUN)
+    return tmp_path / "model"
+
+
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(tiny_clip, toy_manifest, tmp_path):
+    def command(name):
+        options = "--max_steps 24 --save_steps 3 --batch_size 8 --mixed_precision no --resume_from_checkpoint latest"
+        return [
+            "train",
+            f"--data={toy_manifest}",
+            f"--backbone={tiny_clip}",
+            f"--output_dir={tmp_path / name}",
+            *options.split(),
+        ]
+
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    with subprocess.Popen(
+        [sys.executable, "-m", "spl_uad_hf", *command("killed")], env=os.environ | threads
+    ) as process:
+        while process.poll() is None and not any((tmp_path / "killed").glob("checkpoint-*")):
+            time.sleep(0.01)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert not (tmp_path / "killed" / "config.json").exists()
+    assert main(command("killed")) == main(command("unbroken")) == 0
+    assert_same_weights(tmp_path / "killed", tmp_path / "unbroken")
+    assert len({(tmp_path / name / "config.json").read_text() for name in ("killed", "unbroken")}) == 1
+
+
+def test_a_checkpoint_holds_the_adapter_and_the_optimiser_alone(unfinished):
+    assert [path.name for path in unfinished.glob("checkpoint-*")] == ["checkpoint-2"]
+    for path in (unfinished / "checkpoint-2").glob("*.safetensors"):
+        tensors = load_file(path)
+        assert all("spl_branches" in name or name.endswith(("step", "exp_avg", "exp_avg_sq")) for name in tensors)
+        assert all(tensor.isfinite().all() for tensor in tensors.values())
+
+
+def test_a_checkpoint_resumes_into_another_folder(unfinished, quick_train, tmp_path):
+    quick_train("resumed", resume_from_checkpoint=unfinished / "checkpoint-2", **RUN)
+    quick_train("unbroken", **RUN)
+    assert_same_weights(tmp_path / "resumed", tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "count", "intact"), [(checkpoints, "save_file", 4, 2), (SPLUADModel, "save_adapter", 0, 6)]
+)
+def test_a_full_disk_leaves_the_last_checkpoint(quick_train, tmp_path, monkeypatch, owner, name, count, intact):
+    with monkeypatch.context() as patch:
+        after_calls(patch, owner, name, count, disk_full)
+        with pytest.raises(TrainingError, match=f"No space.*checkpoint-{intact} is intact"):
+            quick_train(**RUN)
+    assert {path.name for path in (tmp_path / "model").iterdir()} <= {".lock", f"checkpoint-{intact}"}
+    resumed, unbroken = quick_train(resume_from_checkpoint="latest", **RUN), quick_train("unbroken", **RUN)
+    assert resumed.fusion == unbroken.fusion
+    assert_same_weights(tmp_path / "model", tmp_path / "unbroken")
+
+
+def test_an_unfinished_run_is_neither_overwritten_nor_resumed_as_another(unfinished, quick_train, tmp_path):
+    with pytest.raises(TrainingError, match="--resume_from_checkpoint latest"):
+        quick_train(**RUN)
+    with pytest.raises(TrainingError, match="seed 0, not 1"):
+        quick_train(resume_from_checkpoint="latest", seed=1, **RUN)
+    with pytest.raises(TrainingError, match="other data"):
+        quick_train(data=write_toy_manifest(tmp_path / "data", seed=1), resume_from_checkpoint="latest", **RUN)
+    with pytest.raises(TrainingError, match="not a checkpoint"):
+        quick_train("new", resume_from_checkpoint=tmp_path / "mistyped", **RUN)
+
+
+@pytest.mark.parametrize("resume", [None, "latest"])
+def test_a_finished_model_is_never_overwritten(quick_train, trained_model, resume):
+    with pytest.raises(TrainingError, match="never overwritten"):
+        quick_train(trained_model, resume_from_checkpoint=resume)
+
+
+def test_a_users_own_file_is_never_overwritten(quick_train, tmp_path):
+    (tmp_path / "README.md").write_text("mine")
+    with pytest.raises(TrainingError, match=r"README\.md"):
+        quick_train(tmp_path)
+
+
+def test_a_second_run_in_the_same_folder_is_refused(quick_train, tmp_path):
+    with FileLock(tmp_path / ".lock"), pytest.raises(TrainingError, match="Another run"):
+        quick_train(tmp_path)
+
+
+RECORD_EACH_PROCESS = """
+import os, runpy, sys
+import spl_uad_hf
+from safetensors.torch import save_file
+from spl_uad_hf.model.adapter.files import adapter_state
+
+def train(data, output_dir, *rest, original=spl_uad_hf.train):
+    model = original(data, output_dir, *rest)
+    save_file(adapter_state(model.encoder), f"{output_dir}-rank-{os.environ['RANK']}.safetensors")
+    return model
+
+spl_uad_hf.train = train
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def test_two_processes_end_with_identical_weights(quick_train, tiny_clip, toy_manifest, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    (tmp_path / "record.py").write_text(RECORD_EACH_PROCESS)
+    launch = f"-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {port}"
+    # With four parts, some hold no sample of one branch.
+    options = "--max_steps 3 --batch_size 4 --gradient_accumulation_steps 2 --learning_rate 0.01 --eval_steps 30 --mixed_precision no"
+    places = [f"--data={toy_manifest}", f"--backbone={tiny_clip}", f"--output_dir={tmp_path / 'two'}"]
+    subprocess.run(
+        [sys.executable, *launch.split(), tmp_path / "record.py", EXAMPLE, *places, *options.split()],
+        env=os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        check=True,
+        timeout=300,
+    )
+    assert json.loads((tmp_path / "two" / "training.json").read_text())["num_processes"] == 2
+    torch.testing.assert_close(
+        *(load_file(tmp_path / f"two-rank-{rank}.safetensors") for rank in (0, 1)), atol=0, rtol=0
+    )
+    two, one = SPLUADModel.from_pretrained(tmp_path / "two"), quick_train("one", batch_size=4)
+    torch.testing.assert_close(
+        two(random_pixels(4)).branch_logits, one(random_pixels(4)).branch_logits, atol=0.02, rtol=0
+    )

@@ -1,0 +1,189 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from spl_uad_hf import Detector, SPLUADModel, load_faces
+from spl_uad_hf.errors import DataError, SettingsError
+from spl_uad_hf.model.backbones import load_backbone
+from tests.tiny import TOY_LABELS, random_pixels, toy_picture, write_toy_manifest
+from tests.training.weights import adapter_weights, assert_same_weights
+
+BOX = (12, 12, 40, 40)
+
+
+def judge(folder, labels):
+    rng = np.random.default_rng(99)
+    return Detector.from_pretrained(folder).predict([toy_picture(label, rng) for label in labels], [BOX] * len(labels))
+
+
+def accuracy(folder, labels=TOY_LABELS * 10):
+    return np.mean(
+        [(row.family or row.verdict) == label for row, label in zip(judge(folder, labels), labels, strict=True)]
+    )
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_tiny_clip_learns_both_families(quick_train, tmp_path, seed):
+    quick_train(max_steps=30, seed=seed)
+    assert accuracy(tmp_path / "model") >= 0.9
+
+
+def test_prompts_alone_learn_both_families(quick_train, tmp_path):
+    quick_train(recipe="paper", max_steps=40, cue_share=0, text_consistency_weight=1, image_consistency_weight=1)
+    assert accuracy(tmp_path / "model") >= 0.9
+
+
+def test_towers_that_were_never_aligned_learn_too(quick_train, tiny_pair, tmp_path):
+    quick_train(recipe="small", backbone=tiny_pair, max_steps=20)
+    assert accuracy(tmp_path / "model") >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("recipe", "learns"), [("linear-probe", "readout"), ("coop", "text_model.spl_branches.default.shared.prompts")]
+)
+def test_a_baseline_trains_only_its_own_parameters(quick_train, recipe, learns):
+    names = [name for name, _ in quick_train(recipe=recipe).named_parameters() if "spl_branches" in name]
+    assert names
+    assert all(learns in name for name in names)
+
+
+def test_zero_shot_only_calibrates_and_needs_aligned_towers(quick_train, tiny_pair):
+    model = quick_train(recipe="zero-shot", max_steps=None)
+    assert not model.branch_parameters("physical")
+    assert model.fusion.threshold_source == "EER on validation"
+    with pytest.raises(SettingsError, match="aligned"):
+        quick_train("pair", recipe="zero-shot", max_steps=None, backbone=tiny_pair)
+
+
+def test_the_seed_fixes_the_weights(quick_train, tmp_path):
+    for name, seed in (("first", 0), ("again", 0), ("other", 1)):
+        quick_train(name, seed=seed)
+    assert_same_weights(tmp_path / "first", tmp_path / "again")
+    with pytest.raises(AssertionError):
+        assert_same_weights(tmp_path / "first", tmp_path / "other")
+
+
+@pytest.mark.parametrize("option", [{"gradient_accumulation_steps": 3}, {"dataloader_num_workers": 1}])
+def test_how_a_batch_is_fed_does_not_change_what_is_learnt(quick_train, option):
+    whole, other = quick_train("whole"), quick_train("other", **option)
+    torch.testing.assert_close(
+        other(random_pixels(4)).branch_logits, whole(random_pixels(4)).branch_logits, atol=0.02, rtol=0
+    )
+
+
+def test_a_warm_feature_cache_gives_the_weights_of_a_cold_one(quick_train, tmp_path, monkeypatch):
+    options = {"num_views": 1, "feature_cache": tmp_path / "features"}
+    uncached, cold = quick_train("uncached", num_views=1), quick_train("cold", **options)
+    torch.testing.assert_close(
+        cold(random_pixels(4)).branch_logits, uncached(random_pixels(4)).branch_logits, atol=0.2, rtol=0
+    )
+    with monkeypatch.context() as patch:
+        patch.delattr(SPLUADModel, "shared_features")
+        quick_train("warm", **options)
+    assert_same_weights(tmp_path / "cold", tmp_path / "warm")
+
+    before = len(list((tmp_path / "features").rglob("*.safetensors")))
+    quick_train("stronger", cue_intensity=1.0, **options)
+    assert before < len(list((tmp_path / "features").rglob("*.safetensors"))) < 1.5 * before
+
+
+def test_mixed_precision_keeps_float32_weights_and_the_backbone(quick_train, tiny_clip):
+    model = quick_train(mixed_precision="bf16", max_steps=1)
+    assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
+    frozen = load_backbone(str(tiny_clip)).vision_model.state_dict()
+    torch.testing.assert_close(model.encoder.vision_model.base_layer.state_dict(), frozen, atol=0, rtol=0)
+
+
+def test_the_test_split_chooses_nothing(quick_train, tmp_path):
+    manifest = write_toy_manifest(tmp_path / "data")
+    first = quick_train("first", manifest, eval_steps=1)
+    for path in manifest.parent.glob("test-*.png"):
+        Image.new("RGB", (64, 64)).save(path)
+    (manifest.parent / "test-0.png").unlink()
+    second = quick_train("second", manifest, eval_steps=1)
+    assert (second.fusion, second.record["best_step"]) == (first.fusion, first.record["best_step"])
+    assert_same_weights(tmp_path / "first", tmp_path / "second")
+
+
+def test_validation_chooses_the_checkpoint(quick_train, tmp_path, monkeypatch):
+    from spl_uad_hf.training.validation import Validation
+
+    aucs, run = iter([0.7, 0.9, 0.8, 0.7, 0.9]), Validation.run
+
+    def scripted(self, model):
+        fusion, metrics = run(self, model)
+        return fusion, metrics | {"auc": next(aucs)}
+
+    monkeypatch.setattr(Validation, "run", scripted)
+    constant = {"eval_steps": 1, "lr_scheduler_type": "constant", "warmup_share": 0, "weight_averaging": 0}
+    longer, shorter = quick_train("longer", **constant), quick_train("shorter", max_steps=2, **constant)
+    assert (longer.record["best_step"], longer.fusion) == (2, shorter.fusion)
+    assert_same_weights(tmp_path / "longer", tmp_path / "shorter")
+
+
+@pytest.mark.parametrize(("size", "source"), [(2, "train"), (12, "validation")])
+def test_a_dataset_smaller_than_a_batch_trains_and_calibrates(quick_train, tmp_path, size, source):
+    manifest = write_toy_manifest(tmp_path / "data", {"train": size})
+    assert (
+        quick_train(data=manifest, batch_size=64, max_steps=None, num_train_epochs=3).fusion.threshold_source
+        == f"EER on {source}"
+    )
+    assert judge(tmp_path / "model", ["live"])[0].verdict in ("live", "attack")
+
+
+def test_what_load_faces_returned_can_be_trained_on(quick_train, toy_manifest, tmp_path):
+    quick_train("loaded", load_faces(toy_manifest))
+    quick_train("named", toy_manifest)
+    assert_same_weights(tmp_path / "loaded", tmp_path / "named")
+
+
+def test_data_without_attacks_is_refused(quick_train, tmp_path):
+    with pytest.raises(DataError, match="no attack"):
+        quick_train(data=write_toy_manifest(tmp_path / "data", labels=["live"]))
+
+
+@pytest.mark.parametrize(("cue_share", "branches"), [(0, ("physical",)), (0.5, ("physical", "digital"))])
+def test_a_branch_that_saw_no_attack_is_off(quick_train, tmp_path, cue_share, branches):
+    model = quick_train(data=write_toy_manifest(tmp_path / "data", labels=["live", "physical"]), cue_share=cue_share)
+    assert model.fusion.branches == branches
+    assert (judge(tmp_path / "model", ["live"])[0].faces[0].digital_score is None) == (not cue_share)
+
+
+def test_attacks_of_unknown_family_train_both_branches(quick_train, tmp_path):
+    manifest = write_toy_manifest(tmp_path / "data")
+    rows = [
+        [path, label if label in ("live", "label") else "spoof", *rest]
+        for path, label, _, *rest in csv.reader(manifest.read_text().splitlines())
+    ]
+    manifest.write_text("\n".join(",".join(row) for row in rows))
+    assert quick_train(data=manifest, max_steps=20, cue_share=0).fusion.branches == ("physical", "digital")
+    assert [row.is_live for row in judge(tmp_path / "model", TOY_LABELS)] == [True, False, True, False]
+
+
+def test_fine_tuning_on_prints_leaves_the_digital_branch_as_it_was(quick_train, trained_model, tmp_path):
+    quick_train(
+        data=write_toy_manifest(tmp_path / "data", labels=["live", "physical"], seed=5), init_from=trained_model
+    )
+    before, after = adapter_weights(trained_model), adapter_weights(tmp_path / "model")
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed
+    assert all(".physical." in name for name in changed)
+    old, new = (
+        [row.faces[0].digital_score for row in judge(folder, TOY_LABELS)]
+        for folder in (trained_model, tmp_path / "model")
+    )
+    assert new == pytest.approx(old, abs=1e-5)
+    assert accuracy(tmp_path / "model") >= 0.9
+
+
+def test_the_record_holds_the_run_and_no_file_a_path_or_a_person(trained_model, tiny_clip, toy_manifest):
+    record = json.loads((trained_model / "training.json").read_text())
+    assert (record["num_processes"], record["steps"], record["settings"]["backbone"]) == (1, 30, "local")
+    assert record["data"]["train"]["labels"] == {"live": 24, "physical": 12, "digital": 12}
+    private = [str(path).encode() for path in (trained_model, tiny_clip, toy_manifest.parent, "person-train")]
+    for path in (path for path in trained_model.rglob("*") if path.is_file()):
+        assert not any(text in path.read_bytes() for text in private), path

@@ -1,0 +1,76 @@
+import pandas as pd
+import pytest
+import torch
+
+from spl_uad_hf import TrainingSettings
+from spl_uad_hf.cli.main import main
+from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.training.hardware import choose_precision
+from spl_uad_hf.training.loop import learning_rate
+from spl_uad_hf.training.sampler import BalancedSampler
+
+
+def test_the_paper_recipe_has_the_papers_settings_and_none_of_ours():
+    paper = TrainingSettings.from_recipe("paper")
+    assert (paper.learning_rate, paper.batch_size, paper.backbone) == (1e-6, 32, "openai/clip-vit-base-patch16")
+    assert not any([paper.first_prompted_block, paper.readout_blocks, paper.patch_block, paper.crop_width_range])
+
+
+def test_a_users_recipe_extends_ours(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: small\nlearning_rate: 1e-4\n", encoding="utf-8-sig", newline="\r\n")
+    settings = TrainingSettings.from_recipe(tmp_path / "mine.yaml", seed=3)
+    assert (settings.learning_rate, settings.seed, settings.recipe) == (1e-4, 3, "mine")
+    assert settings.backbone.startswith("facebook/dinov2-small@")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--recipe smal", "no recipe 'smal'"),
+        ("--batch_size 0", "batch_size is 0"),
+        ("--cue_share 2", "0 to 1"),
+        ("--learning_rate .nan", "learning_rate is nan"),
+        ("--init_from starter --backbone other", "keeps the trained model's own backbone"),
+        ("--feature_cache features", "num_views"),
+        ("--batch_size 2 --gradient_accumulation_steps 3", "3 part"),
+    ],
+)
+def test_a_wrong_option_gets_one_message(toy_manifest, tmp_path, capsys, options, message):
+    assert main(["train", f"--data={toy_manifest}", f"--output_dir={tmp_path}", *options.split()]) == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_mistyped_setting_is_refused():
+    with pytest.raises(SettingsError, match="learning_rat"):
+        TrainingSettings.from_recipe(learning_rat=0.1)
+
+
+@pytest.mark.parametrize(("capabilities", "expected"), [({"avx2": True}, "no"), ({"avx512_bf16": True}, "bf16")])
+def test_bfloat16_is_used_only_where_the_processor_has_it(monkeypatch, capabilities, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    assert choose_precision("auto", torch.device("cpu")) == expected
+
+
+def test_the_learning_rate_warms_up_and_falls():
+    settings = TrainingSettings(learning_rate=1, warmup_share=0.2, lr_scheduler_type="cosine")
+    assert [learning_rate(settings, step, 10) for step in (0, 1, 2, 6)] == pytest.approx([0.5, 1, 1, 0.5])
+
+
+def skewed_rows():
+    labels = ["digital"] * 90 + ["physical"] * 4 + ["live"] * 6
+    return pd.DataFrame({"label": labels, "subject": [f"s{row % 6}" for row in range(100)], "source": None})
+
+
+def test_batches_are_balanced_and_visit_every_picture():
+    rows = skewed_rows()
+    batches = [[draw.row for draw in BalancedSampler(rows, TrainingSettings(), 8).batch(step)] for step in range(45)]
+    for batch in batches:
+        assert rows["label"][batch].value_counts().to_dict() == {"live": 4, "physical": 2, "digital": 2}
+    assert {row for batch in batches for row in batch} == set(range(100))
+
+
+def test_an_attack_is_paired_with_a_live_face_of_its_subject():
+    rows = skewed_rows()
+    batch = BalancedSampler(rows, TrainingSettings(paired_share=1), 32).batch(0)
+    subjects = rows["subject"][[draw.row for draw in batch]].tolist()
+    assert subjects[::2] == subjects[1::2]
