@@ -20,6 +20,9 @@ COMMANDS = {
     "metrics": "Error rates from any detector's scores",
     "calibrate": "Refit the threshold on your own cameras",
     "inspect": "What a dataset holds, and what is wrong with it",
+    "export": "Write an ONNX folder, which predicts without torch",
+    "push": "Publish a model on the Hugging Face Hub",
+    "serve": "Judge uploads over HTTP, with a page to try it",
 }
 CANNOT_RUN = 2
 INTERRUPTED = 130

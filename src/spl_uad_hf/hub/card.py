@@ -13,6 +13,7 @@ _TEMPLATE = Path(__file__).with_name("card.md.jinja")
 _TASK = "image-classification"
 _SIMULATED = "simulated_"
 _INDEXED_METRICS = ("apcer", "bpcer", "acer", "auc", "eer")
+_MODEL_ID = re.compile(r'^model_id = ".*"$', re.MULTILINE)
 # An underscore inside a word is plain text already, and escaped it would be hard to read in the file.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#:@{}]|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])")
 
@@ -45,7 +46,21 @@ def render_card(settings: Mapping[str, Any], record: Record) -> str:
     )
 
 
-def license_fields(license: str | None) -> dict[str, str]:
+def published_card(card: str, repo_id: str, license: str | None) -> str:
+    """Return a card, edited or not, whose example opens `repo_id`. A `license` replaces the one that it states."""
+    from huggingface_hub import ModelCard
+
+    card = _MODEL_ID.sub(f'model_id = "{repo_id}"', card)
+    if license is None:
+        return card
+    parsed = ModelCard(card)
+    parsed.data["license_name"] = parsed.data["license_link"] = None
+    for name, value in _license_fields(license).items():
+        parsed.data[name] = value
+    return str(parsed)
+
+
+def _license_fields(license: str | None) -> dict[str, Any]:
     """Return the card's metadata for the terms of the weights."""
     if license == STARTER_LICENSE:
         return {"license": "other", "license_name": license}
@@ -82,7 +97,7 @@ def _metadata(settings: Mapping[str, Any], record: Record) -> str:
         tags=["spl-uad", "face-anti-spoofing", "deepfake-detection"],
         model_name="SPL-UAD",
         eval_results=results or None,
-        **license_fields(settings.get("license")),
+        **_license_fields(settings.get("license")),
     )
     return data.to_yaml()
 

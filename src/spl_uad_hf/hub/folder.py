@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ STARTER_LICENSE = "spl-uad-starter-non-commercial"
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
+ONNX_FILE = "model.onnx"
 PROCESSOR_FILE = "preprocessor_config.json"
 RECORD_FILE = "training.json"
 CARD_FILE = "README.md"
@@ -23,21 +25,31 @@ ADAPTER_FOLDER = "adapter"
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 ADAPTER_WEIGHTS_FILE = "adapter_model.safetensors"
 
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_DOWNLOADED = ["*.json", "*.safetensors", "*.onnx", CARD_FILE]
+
 
 def resolve_model(
     model: str | os.PathLike[str], revision: str | None = None, token: str | bool | None = None, **hub_options: Any
 ) -> Path:
-    """Return the local folder of "starter", of a path or of a Hub id."""
+    """Return the local folder of "starter", of a path or of a Hub id. `hub_options` go to `snapshot_download`."""
     if model == STARTER:
         return STARTER_FOLDER
-    if Path(model).is_dir():
-        return Path(model)
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(os.fspath(model), revision=revision, token=token, **hub_options))
-    except (OSError, ValueError) as error:
-        raise ModelError(f"{model} is neither a folder nor a model that the Hub gives: {error}") from error
+    if not os.fspath(model):
+        raise ModelError(f"The model's name is empty. Give a folder, a Hub id such as org/name, or {STARTER}.")
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise ModelError(f"{model} is a file. Give the model's folder, which holds its {CONFIG_FILE}.")
+    if not (isinstance(model, str) and HUB_ID.fullmatch(model)):
+        raise ModelError(f"The folder {model} does not exist. Check the path, or give a Hub id such as org/name.")
+    # A slip in runs/model must not fetch a stranger's model of that name.
+    if path.parent.is_dir() and revision is None:
+        raise ModelError(
+            f"The folder {model} does not exist. Check the path. If you mean a Hub id, give a revision, such as main."
+        )
+    return _download(model, revision, token, hub_options)
 
 
 def pinned_revision(repo_id: str, revision: str | None, **hub_options: Any) -> str:
@@ -68,3 +80,32 @@ def read_config(folder: Path, name: str = CONFIG_FILE) -> dict[str, Any]:
 def check_format_version(version: object) -> None:
     if version != FORMAT_VERSION:
         raise ModelError(f"This model has format version {version!r}, not {FORMAT_VERSION}. Upgrade spl-uad-hf.")
+
+
+def _download(repo_id: str, revision: str | None, token: str | bool | None, hub_options: dict[str, Any]) -> Path:
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import get_token_to_send, httpx
+
+    try:
+        return Path(
+            snapshot_download(repo_id, revision=revision, token=token, allow_patterns=_DOWNLOADED, **hub_options)
+        )
+    except errors.RevisionNotFoundError as error:
+        raise ModelError(f"{repo_id} has no revision {revision!r}. Give a branch, a tag or a commit.") from error
+    except errors.RepositoryNotFoundError as error:
+        access = (
+            "check that your token is valid and may read it"
+            if get_token_to_send(token)
+            else "it needs a token, and none was given: run `hf auth login`, or set HF_TOKEN"
+        )
+        raise ModelError(
+            f"There is no folder {repo_id}, and the Hub gives no model of that name. Check the name. "
+            f"If the model is private or gated, {access}."
+        ) from error
+    except errors.LocalEntryNotFoundError as error:
+        raise ModelError(
+            f"There is no folder {repo_id}, the cache holds no whole copy of such a model, and the Hub is out of "
+            "reach or switched off. Check the name, the network and HF_HUB_OFFLINE."
+        ) from error
+    except (OSError, ValueError, httpx.HTTPError) as error:
+        raise ModelError(f"{repo_id} cannot be downloaded: {error}") from error

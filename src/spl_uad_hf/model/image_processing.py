@@ -1,19 +1,27 @@
 """transformers' view of `media/`: pictures in, every face's pixels out."""
 
+import base64
+import re
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from huggingface_hub import get_session
 from transformers.image_processing_utils import BaseImageProcessor, BatchFeature
+from transformers.pipelines import PIPELINE_REGISTRY
+from transformers.pipelines.image_classification import ImageClassificationPipeline
 
-from spl_uad_hf.errors import NoFaceError, SettingsError
+from spl_uad_hf.errors import MediaError, NoFaceError, SettingsError
 from spl_uad_hf.media.choosing import faces_to_judge
 from spl_uad_hf.media.crops import CropSettings, crop_face, to_pixel_values
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.pictures import PictureSource, read_picture
 
 _finder = cache(FaceFinder)
+# Long enough not to be a mistyped path, which rarely lacks a dot anyway.
+_BASE64 = re.compile(r"(?:data:image/[^,]*,)?([A-Za-z0-9+/=\s]{256,})")
 
 
 class SPLUADImageProcessor(BaseImageProcessor):
@@ -65,3 +73,33 @@ class SPLUADImageProcessor(BaseImageProcessor):
             counts.append(len(faces))
         inputs = {"pixel_values": to_pixel_values(crops, settings), "face_counts": np.array(counts)}
         return BatchFeature(inputs, tensor_type=return_tensors)
+
+
+class FacePipeline(ImageClassificationPipeline):
+    """The stock pipeline, except that our processor decodes its own pictures. Other models are not affected.
+
+    transformers' `load_image` clips 16-bit pictures to white, shows what transparency hides, and cannot read HEIC.
+    """
+
+    def preprocess(self, image: Any, timeout: float | None = None) -> BatchFeature:
+        if not isinstance(self.image_processor, SPLUADImageProcessor):
+            return super().preprocess(image, timeout)
+        source = _fetch(image, timeout) if isinstance(image, str) else image
+        try:
+            return self.image_processor(source, return_tensors="pt").to(self.dtype)
+        except MediaError as error:
+            if isinstance(source, str | Path):
+                raise type(error)(f"{source}: {error}") from error
+            raise
+
+
+def _fetch(text: str, timeout: float | None) -> str | bytes:
+    """A pipeline's string is a URL, base64 or a path."""
+    if text.startswith(("http://", "https://")):
+        return get_session().get(text, timeout=timeout, follow_redirects=True).raise_for_status().content
+    encoded = _BASE64.fullmatch(text)
+    return base64.b64decode(encoded[1]) if encoded else text
+
+
+# Not `register_pipeline`, which would write our class into the config of every model that a pipeline saves.
+PIPELINE_REGISTRY.supported_tasks["image-classification"]["impl"] = FacePipeline

@@ -1,11 +1,14 @@
 """How `SPLUADModel` is started, opened and saved."""
 
 import os
+import shutil
 from copy import deepcopy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import torch
+from huggingface_hub import CommitInfo
 from peft import PeftModel
 from safetensors import SafetensorError
 from transformers import PreTrainedModel
@@ -14,6 +17,7 @@ from spl_uad_hf.errors import ModelError
 from spl_uad_hf.hub import folder as layout
 from spl_uad_hf.hub.card import write_card
 from spl_uad_hf.hub.record import Record, read_record, record_for_weights, write_record
+from spl_uad_hf.hub.upload import upload_model
 from spl_uad_hf.model.adapter import files
 from spl_uad_hf.model.adapter.config import DetectorSettings
 from spl_uad_hf.model.adapter.layer import BRANCHES
@@ -25,6 +29,7 @@ from spl_uad_hf.model.context import generate_context
 from spl_uad_hf.model.image_processing import SPLUADImageProcessor
 
 _HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
+_PUSH_OPTIONS = ("private", "license", "token", "revision", "commit_message", "commit_description", "create_pr")
 
 
 class PretrainedDetector(PreTrainedModel):
@@ -35,6 +40,8 @@ class PretrainedDetector(PreTrainedModel):
     """
 
     record: Record | None = None
+    # The card that the model was opened with, and the settings and record which that card describes.
+    _opened_card: tuple[Path, dict[str, Any], Record | None] | None = None
 
     @classmethod
     def from_backbone(
@@ -77,6 +84,11 @@ class PretrainedDetector(PreTrainedModel):
         hub_options = {name: kwargs.pop(name) for name in _HUB_OPTIONS if name in kwargs}
         folder = layout.resolve_model(pretrained_model_name_or_path, kwargs.pop("revision", None), **hub_options)
         folder /= kwargs.pop("subfolder", None) or ""
+        if (folder / layout.ONNX_FILE).exists() and not (folder / layout.WEIGHTS_FILE).exists():
+            raise ModelError(
+                f"{pretrained_model_name_or_path} is an ONNX export, which holds no torch weights. "
+                "Open it with Detector.from_pretrained, or give the model that it was exported from."
+            )
         wants_report = kwargs.pop("output_loading_info", False)
         report: dict[str, Any] = {"missing_keys": set(), "unexpected_keys": set(), "mismatched_keys": set()}
         try:
@@ -89,6 +101,8 @@ class PretrainedDetector(PreTrainedModel):
                 f"The model in {folder} is damaged or incomplete. Get it again. The cause: {error}"
             ) from error
         model.record = read_record(folder)
+        if (card := folder.absolute() / layout.CARD_FILE).exists():
+            model._opened_card = deepcopy((card, values_of(model.settings, DetectorSettings), model.record))
         # transformers leaves every loaded tensor trainable.
         for name, parameter in model.named_parameters():
             parameter.requires_grad_(is_trainable and BRANCHES in name)
@@ -100,6 +114,9 @@ class PretrainedDetector(PreTrainedModel):
     ) -> None:
         """Write a whole model folder: the checkpoint, the processor, `adapter/`, `training.json` and the card."""
         folder = Path(save_directory)
+        push_options = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
+        # transformers' own upload would be public, and would come before the processor and the card are written.
+        repo_id = kwargs.pop("repo_id", folder.name) if kwargs.pop("push_to_hub", False) else None
         self.config.update(values_of(self.settings, DetectorSettings))
         state = files.checkpoint_state(self, kwargs.pop("state_dict", None))
         # Under the names that the modules have now: transformers' renaming does not see through the wrappers.
@@ -111,6 +128,23 @@ class PretrainedDetector(PreTrainedModel):
         SPLUADImageProcessor.from_settings(self.crop).save_pretrained(folder)
         self.save_adapter(folder / layout.ADAPTER_FOLDER)
         self._write_papers(folder)
+        if repo_id:
+            upload_model(folder, repo_id, **push_options)
+
+    def push_to_hub(self, repo_id: str, *, max_shard_size: int | str = "50GB", **options: Any) -> CommitInfo:
+        """Publish weights, adapter, processor and card in one commit. A new repository is private by default.
+
+        `options` are those of `upload_model`, such as `private`, `license`, `token` and `revision`. An unchanged
+        model keeps the card that it was opened with, and so its author's edits.
+        """
+        with TemporaryDirectory() as name:
+            folder = Path(name)
+            self.save_pretrained(folder, max_shard_size=max_shard_size)
+            if self._opened_card:
+                card, *described = self._opened_card
+                if described == [values_of(self.settings, DetectorSettings), read_record(folder)] and card.exists():
+                    shutil.copyfile(card, folder / layout.CARD_FILE)
+            return upload_model(folder, repo_id, **options)
 
     def save_adapter(self, folder: str | os.PathLike[str]) -> None:
         """Write the active adapter alone, as `PeftModel.from_pretrained` and `from_pretrained` read it."""
@@ -144,7 +178,8 @@ class PretrainedDetector(PreTrainedModel):
         # Building the model would otherwise choose the attention afresh, and overwrite loaded weights.
         attention = encoder.vision_model.config._attn_implementation
         values = deepcopy(values_of(settings, DetectorSettings))
-        config = SPLUADConfig(encoder_config=encoder.config, attn_implementation=attention, **values)
+        values |= {"encoder_config": encoder.config, "attn_implementation": attention}
+        config = SPLUADConfig(**values)
         for module in encoder.modules():
             module._is_hf_initialized = True
         return cls(config, encoder)
@@ -170,7 +205,7 @@ class PretrainedDetector(PreTrainedModel):
         else:
             raise ModelError(
                 f"The adapter in {folder} was trained on a local backbone, whose path it does not store. "
-                "Open the whole model folder, or give the backbone: SPLUADModel.from_pretrained(adapter, backbone=...)."
+                "Open the whole model folder, or give the backbone: from_pretrained(adapter, backbone=...)."
             )
         if (dtype := kwargs.get("dtype")) not in (None, "auto"):
             encoder.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)

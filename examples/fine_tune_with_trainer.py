@@ -1,0 +1,62 @@
+"""Fine-tune a detector with transformers' `Trainer`, and fit its threshold again.
+
+    python examples/fine_tune_with_trainer.py --data manifest.csv --output_dir runs/trainer
+
+`spl-uad train --init_from` does more: it balances the classes, simulates attacks and keeps the best checkpoint.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from transformers import BatchFeature, Trainer, TrainingArguments
+
+from spl_uad_hf import SPLUADImageProcessor, SPLUADModel, calibrate_model, load_faces
+from spl_uad_hf.data.rows import Row, read_frame
+from spl_uad_hf.labels import ATTACK, FAMILIES, LABELS, LIVE, UNKNOWN_FAMILY
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="starter")
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--output_dir", type=Path, required=True)
+    parser.add_argument("--max_steps", type=int, default=100)
+    options = parser.parse_args(arguments)
+
+    model = SPLUADModel.from_pretrained(options.model, is_trainable=True)
+    processor = SPLUADImageProcessor.from_settings(model.crop)
+    rows = load_faces(options.data, splits=["train", "validation"])["train"]
+
+    # A branch that saw live faces alone would learn to let its attacks through.
+    present = {LABELS[label] for label in rows["label"]}
+    for family in FAMILIES:
+        for parameter in model.branch_parameters(family):
+            parameter.requires_grad_(family in present or ATTACK in present)
+
+    def collate(batch: list[Row]) -> BatchFeature:
+        frames, labels = [read_frame(row, 0) for row in batch], [LABELS[row["label"]] for row in batch]
+        inputs = processor([each.picture for each in frames], boxes=[each.boxes[0] for each in frames])
+        inputs["labels"] = [int(label != LIVE) for label in labels]
+        inputs["families"] = [FAMILIES.index(label) if label in FAMILIES else UNKNOWN_FAMILY for label in labels]
+        return inputs.convert_to_tensors("pt")
+
+    settings = TrainingArguments(
+        options.output_dir / "trained",
+        max_steps=options.max_steps,
+        learning_rate=2e-4,
+        remove_unused_columns=False,  # `collate` needs the rows whole.
+        dataloader_pin_memory=torch.cuda.is_available(),
+    )
+    trainer = Trainer(model, settings, data_collator=collate, train_dataset=rows)
+    trainer.train()
+    trainer.save_model()
+
+    # The old threshold belongs to the old weights.
+    metrics = calibrate_model(options.data, options.output_dir / "calibrated", model=settings.output_dir)
+    print(f"Validation AUC {metrics['auc']:.3f}. The model is in {options.output_dir / 'calibrated'}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""`spl-uad serve`."""
+
+import os
+from dataclasses import fields
+from importlib.util import find_spec
+
+from jsonargparse import ArgumentParser, Namespace
+
+from spl_uad_hf.cli.model_options import add_model_arguments
+from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.serving.listening import TOKEN_VARIABLE, listen
+from spl_uad_hf.serving.settings import Limits
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help=f"Any address but loopback needs a token in {TOKEN_VARIABLE}")
+    add("--port", type=int, default=8000, help="0 takes a free one")
+    add("--face_detector", default="haar", help="haar, yunet, or a YuNet file")
+    add_model_arguments(parser)
+    parser.add_class_arguments(Limits)
+
+
+def run(options: Namespace) -> int:
+    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
+        raise SettingsError("Serving needs the extra `serve`. Install it with: pip install 'spl-uad-hf[serve]'")
+    limits = Limits(**{each.name: options[each.name] for each in fields(Limits)})
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    # Before the model opens, so that a port in use shows at once.
+    with listen(options.host, options.port, token) as listener:
+        from spl_uad_hf.inference.detector import Detector
+        from spl_uad_hf.serving.app import create_app, run_app
+
+        names = ("revision", "device", "dtype", "face_detector")
+        detector = Detector.from_pretrained(options.model, **{name: options[name] for name in names})
+        run_app(create_app(detector, token, limits), listener)
+    return 0

@@ -1,0 +1,120 @@
+"""The service's routes, and the server that runs them."""
+
+import logging
+import socket
+import traceback
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.exceptions import HTTPException
+
+from spl_uad_hf.inference.detector import Detector
+from spl_uad_hf.inference.prediction import Prediction
+from spl_uad_hf.serving.access import require_local_caller, require_token
+from spl_uad_hf.serving.judging import Judge
+from spl_uad_hf.serving.listening import check_token
+from spl_uad_hf.serving.settings import Limits
+from spl_uad_hf.serving.uploads import FIELDS, Receiver
+
+logger = logging.getLogger(__name__)
+
+_PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src blob: data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+}
+_ANSWERS = {
+    200: "The verdict is live, attack or no_face",
+    400: "The form is malformed",
+    401: "The token is missing or wrong",
+    403: "There is no token, and the caller is not local",
+    408: "The upload was too slow",
+    413: "The upload or its picture is too large",
+    415: "The request is not a multipart form",
+    422: "The picture, the box or another field cannot be used",
+    500: "The model failed",
+    503: "The queue is full",
+}
+_FORM = {"type": "object", "properties": FIELDS, "required": ["file"], "additionalProperties": False}
+
+Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def create_app(detector: Detector, token: str | None = None, limits: Limits | None = None) -> FastAPI:
+    """Return the service as an ASGI application. Without a token, it judges for callers on this machine alone."""
+    check_token(token)
+    limits = limits or Limits()
+    receiver, judge = Receiver(limits), Judge(detector, limits)
+    # FastAPI's own documentation pages load their scripts from elsewhere.
+    app = FastAPI(title="SPL-UAD", version=version("spl-uad-hf"), docs_url=None, redoc_url=None)
+
+    @app.post(
+        "/v1/predict",
+        responses={status: {"model": Prediction, "description": text} for status, text in _ANSWERS.items()},
+        openapi_extra={"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}},
+    )
+    async def predict(request: Request, credentials: Credentials) -> Response:
+        """Judge one picture. Let someone in on the verdict `live` alone. Every failure has the verdict `error`."""
+        if token is None:
+            require_local_caller(request)
+        else:
+            require_token(credentials, token)
+        judge.require_room()
+        async with receiver.receive(request) as upload:
+            return JSONResponse((await judge.judge(upload, request)).to_dict(), headers=_HEADERS)
+
+    @app.get("/healthz")
+    async def healthz() -> dict[str, Any]:
+        """Answer at once, however busy the model is. `in_flight` counts pictures that are queued or being judged."""
+        return {"status": "ok", "in_flight": judge.num_admitted, "needs_token": token is not None}
+
+    @app.exception_handler(HTTPException)
+    async def refuse(request: Request, error: HTTPException) -> Response:
+        _release_frames(error)
+        row = Prediction(None, "error", error=error.detail).to_dict()
+        return JSONResponse(row, error.status_code, _HEADERS | dict(error.headers or {}))
+
+    @app.exception_handler(Exception)
+    async def fail(request: Request, error: Exception) -> Response:
+        return JSONResponse(Prediction(None, "error", error="the service failed; see its log").to_dict(), 500)
+
+    for route, (name, media_type) in _PAGE_FILES.items():
+        app.get(route, include_in_schema=False)(_page_file(name, media_type))
+    return app
+
+
+def run_app(app: FastAPI, listener: socket.socket) -> None:
+    """Serve until SIGINT or SIGTERM, and then finish the requests in flight."""
+    host, port = listener.getsockname()[:2]
+    logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, server_header=False)).run([listener])
+
+
+def _release_frames(error: BaseException | None) -> None:
+    """A traceback's frames hold the picture, in cycles that would last until the next full garbage collection."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
+def _page_file(name: str, media_type: str) -> Callable[[], Awaitable[Response]]:
+    content = (Path(__file__).with_name("page") / name).read_bytes()
+
+    async def send() -> Response:
+        return Response(content, media_type=media_type, headers=_HEADERS)
+
+    return send

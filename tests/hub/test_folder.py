@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import pytest
+from huggingface_hub import constants
+from transformers import AutoModel, pipeline
+
+from spl_uad_hf import Detector, SPLUADModel
+from spl_uad_hf.errors import ModelError
+from spl_uad_hf.fusion import Fusion
+from spl_uad_hf.hub.folder import resolve_model
+from spl_uad_hf.hub.upload import upload_model
+from tests.hub.fake_hub import READ_TOKEN
+from tests.serving.faces import toy_faces
+
+OPENERS = {
+    "Detector": lambda name, **options: Detector.from_pretrained(name, **options).runtime,
+    "SPLUADModel": SPLUADModel.from_pretrained,
+    "AutoModel": AutoModel.from_pretrained,
+    "pipeline": lambda name, **options: pipeline("image-classification", model=name, **options).model,
+}
+
+
+@pytest.mark.parametrize("opener", OPENERS)
+def test_a_private_id_opens_with_a_token_at_a_revision_and_then_offline(hub, trained_model, monkeypatch, opener):
+    model, open_model = SPLUADModel.from_pretrained(trained_model), OPENERS[opener]
+    first, first_fusion = model.push_to_hub("acme/detector").oid, model.fusion
+    model.fusion = Fusion(offset=3.0, threshold_source="a test")
+    model.push_to_hub("acme/detector")
+    monkeypatch.delenv("HF_TOKEN")
+
+    assert open_model("acme/detector", token=READ_TOKEN, revision=first).fusion == first_fusion
+    assert open_model("acme/detector", token=READ_TOKEN).fusion.offset == 3
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    hub.requests.clear()
+    assert open_model("acme/detector").fusion.offset == 3
+    assert not hub.requests
+
+
+def test_a_pulled_adapter_opens(hub, trained_model):
+    upload_model(trained_model, "acme/detector")
+    adapter = SPLUADModel.from_pretrained("acme/detector", subfolder="adapter")
+    assert adapter.fusion == SPLUADModel.from_pretrained(trained_model).fusion
+    assert Detector.from_pretrained("acme/detector").predict(toy_faces("physical")).family == "physical"
+
+
+def test_each_hub_failure_names_its_cause(hub, trained_model, monkeypatch):
+    upload_model(trained_model, "acme/detector")
+    with pytest.raises(ModelError, match=r"no model of that name.*token is valid"):
+        resolve_model("acme/detectr")
+    with pytest.raises(ModelError, match="has no revision 'v2'"):
+        resolve_model("acme/detector", "v2")
+    with pytest.raises(ModelError, match="cache holds no whole copy"):
+        resolve_model("acme/detector", local_files_only=True)
+    monkeypatch.delenv("HF_TOKEN")
+    with pytest.raises(ModelError, match="needs a token, and none was given"):
+        resolve_model("acme/detector")
+
+
+@pytest.mark.parametrize("name", ["runs/modle", "modle", "./out/model", "/no/such", "a/b/c", "~/no-such", Path("a/b")])
+def test_a_mistyped_path_never_reaches_the_hub(hub, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    with pytest.raises(ModelError, match=f"The folder {name} does not exist"):
+        resolve_model(name)
+    assert not hub.requests
+
+
+def test_a_revision_reaches_an_id_whose_owner_is_also_a_local_folder(hub, trained_model, tmp_path, monkeypatch):
+    upload_model(trained_model, "acme/detector")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "acme").mkdir()
+    assert (resolve_model("acme/detector", "main") / "config.json").exists()
+
+
+def test_a_file_or_an_empty_name_is_no_model(trained_model):
+    with pytest.raises(ModelError, match="is a file"):
+        resolve_model(trained_model / "model.safetensors")
+    with pytest.raises(ModelError, match="is empty"):
+        resolve_model("")
