@@ -1,8 +1,13 @@
 """From a model's name to a `Runtime`."""
 
 import os
+from importlib.util import find_spec
+from pathlib import Path
 
+from spl_uad_hf.errors import ModelError, SettingsError
+from spl_uad_hf.hub.export import is_export
 from spl_uad_hf.hub.folder import resolve_model
+from spl_uad_hf.inference.onnx_runtime import OnnxRuntime
 from spl_uad_hf.inference.runtime import Runtime
 
 
@@ -15,11 +20,29 @@ def open_runtime(
     dtype: str = "float32",
     require_calibration: bool = True,
 ) -> Runtime:
-    """Open "starter", a folder or a Hub id."""
+    """Open "starter", a model folder, an export or a Hub id."""
     folder = resolve_model(model, revision, token)
-    from spl_uad_hf.inference.torch_runtime import TorchRuntime
+    runtime: Runtime
+    if is_export(folder):
+        runtime = _open_export(folder, device, dtype)
+    elif find_spec("torch") is None:
+        raise ModelError(
+            f"{model} is not an export, and torch is not installed. Give the folder that `spl-uad export` wrote, "
+            "or install the whole package: pip install spl-uad-hf"
+        )
+    else:
+        from spl_uad_hf.inference.torch_runtime import TorchRuntime
 
-    runtime = TorchRuntime.open(folder, device, dtype, token)
+        runtime = TorchRuntime.open(folder, device, dtype, token)
     if require_calibration:
         runtime.fusion.require_calibration()
     return runtime
+
+
+def _open_export(folder: Path, device: str | None, dtype: str) -> OnnxRuntime:
+    if device not in (None, "cpu") or dtype != "float32":
+        raise SettingsError(
+            f"{folder} is an export, which runs on the CPU in the precision that it was made with. "
+            "Leave out the device and the dtype, or give the model that it came from."
+        )
+    return OnnxRuntime(folder)

@@ -26,8 +26,8 @@ def run_block(block: Block, hidden: Tensor, class_token_only: bool = False) -> T
         hidden, attended = hidden[:, :1], _attend_from_class_token(block, normed)
     else:
         attended = _attend(block, normed)
-    hidden = _add(hidden, block.output(attended), block.attention_gain)
-    return _add(hidden, block.contract(block.activation(block.expand(block.mlp_norm(hidden)))), block.mlp_gain)
+    hidden = add_update(hidden, block.output(attended), block.attention_gain)
+    return add_update(hidden, block.contract(block.activation(block.expand(block.mlp_norm(hidden)))), block.mlp_gain)
 
 
 def _attend(block: Block, normed: Tensor) -> Tensor:
@@ -71,5 +71,5 @@ def _split_heads(tokens: Tensor, block: Block) -> Tensor:
     return tokens.unflatten(-1, (block.num_heads, -1)).transpose(-3, -2)
 
 
-def _add(hidden: Tensor, update: Tensor, gain: Tensor | None) -> Tensor:
+def add_update(hidden: Tensor, update: Tensor, gain: Tensor | None) -> Tensor:
     return hidden + update if gain is None else torch.addcmul(hidden, update, gain)

@@ -1,0 +1,1 @@
+"""ONNX export and quantisation. They need the extra `onnx`."""

@@ -1,0 +1,69 @@
+"""From a model to an export's folder."""
+
+import logging
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import get_args
+
+from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.hub.export import Precision, refuse_export, write_papers
+from spl_uad_hf.hub.folder import ONNX_FILE, STARTER, resolve_model
+from spl_uad_hf.hub.record import record_for_weights
+from spl_uad_hf.hub.seen import read_seen, write_seen
+from spl_uad_hf.inference.onnx_runtime import OnnxRuntime, require_extra
+from spl_uad_hf.storage import atomic_folder, require_empty
+
+logger = logging.getLogger(__name__)
+
+
+def export_model(
+    output_dir: str | os.PathLike[str],
+    *,
+    model: str | os.PathLike[str] = STARTER,
+    precision: Precision = "fp32",
+    revision: str | None = None,
+    token: str | bool | None = None,
+) -> float:
+    """Write a folder that `Detector` opens without torch, once its logits have been checked against torch's.
+
+    Args:
+        output_dir: A new or empty folder.
+        model: "starter", a model folder or a Hub id.
+        precision: "fp32" or "int8". Neither needs data.
+
+    Returns:
+        The largest difference from torch in the check, in calibrated log-odds.
+    """
+    if precision not in get_args(Precision):
+        raise SettingsError(f'precision is {precision!r}. Choose "fp32" or "int8".')
+    if find_spec("torch") is None:
+        raise SettingsError("Exporting needs torch. Install the whole package: pip install 'spl-uad-hf[onnx]'")
+    require_extra("Exporting", "onnx", "onnxscript", "onnxruntime")
+    require_empty(Path(output_dir))
+    source = resolve_model(model, revision, token)
+    refuse_export(source, "exported again")
+    seen = read_seen(source)
+
+    # Only now, so that a mistake above is answered at once.
+    import torch
+
+    from spl_uad_hf.export.checking import check_export
+    from spl_uad_hf.export.graph import write_graph
+    from spl_uad_hf.model.adapter.config import DetectorSettings
+    from spl_uad_hf.model.adapter.files import adapter_digest
+    from spl_uad_hf.model.architecture import values_of
+    from spl_uad_hf.model.auto import SPLUADModel
+
+    loaded = SPLUADModel.from_pretrained(source, dtype=torch.float32, token=token)
+    loaded.fusion.require_calibration()
+    record = record_for_weights(loaded.record, adapter_digest(loaded.encoder))
+    with atomic_folder(Path(output_dir)) as folder:
+        logger.info("Exporting in %s.", precision)
+        write_graph(loaded, precision, folder / ONNX_FILE)
+        write_papers(folder, values_of(loaded.settings, DetectorSettings), loaded.crop, record, precision)
+        if seen is not None:
+            write_seen(folder, seen)
+        difference = check_export(loaded, OnnxRuntime(folder), precision)
+    logger.info("Checked on made-up pictures: its log-odds are within %.2g of torch's.", difference)
+    return difference
