@@ -54,6 +54,8 @@ def write_graph(model: SPLUADModel, precision: Precision, path: Path) -> None:
     graph = program.model  # type: ignore[union-attr]
     # The metadata holds stack traces, with this machine's paths.
     passes.ClearMetadataAndDocStringPass()(graph)
+    # The exporter copies a weight for each branch that uses it.
+    passes.DeduplicateHashedInitializersPass()(graph)
     weights = sum(value.const_value.nbytes for value in graph.graph.initializers.values())  # type: ignore[union-attr]
     if weights > MAX_BYTES:
         raise ModelError(

@@ -1,6 +1,6 @@
 """An export's folder: `model.onnx`, and the papers of the model that it came from.
 
-Its `config.json` holds that model's `DetectorSettings`, and under `export` the graph's `format_version` and `precision`.
+Its `config.json` holds that model's `DetectorSettings`, and under `export` a `format_version` and the `precision`.
 """
 
 import json

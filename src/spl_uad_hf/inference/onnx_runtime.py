@@ -47,9 +47,7 @@ def _open_session(path: Path) -> Any:
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no narrower base.
-        raise ModelError(
-            f"{path} is damaged or missing. Copy it again, or export again. The cause: {error}"
-        ) from error
+        raise ModelError(f"{path} is damaged or missing. Copy or export it again. The cause: {error}") from error
 
 
 def _count_threads() -> int:

@@ -1,0 +1,107 @@
+"""What int8 and bfloat16 change, against float32, at the model's own threshold.
+
+    python benchmarks/precision.py MANIFEST [--model M] [--splits test unseen] [--float32 FOLDER...] [--quick]
+
+bfloat16 is emulated, so that any processor can measure it: each weight, and each input and output of a linear layer,
+of attention and of the activation, is rounded to bfloat16, and the products are summed in float32.
+"""
+
+import argparse
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from datasets import Dataset
+from torch import Tensor
+
+from spl_uad_hf import SPLUADModel, compute_metrics
+from spl_uad_hf.data.loading import load_split
+from spl_uad_hf.export.exporting import export_model
+from spl_uad_hf.fusion import THRESHOLD
+from spl_uad_hf.inference.opening import open_runtime
+from spl_uad_hf.inference.runtime import Runtime
+from spl_uad_hf.inference.score_table import ScoreTable
+from spl_uad_hf.inference.scoring import score_rows
+from spl_uad_hf.inference.torch_runtime import TorchRuntime
+from spl_uad_hf.model.arithmetic import Arithmetic
+from spl_uad_hf.model.towers import Linear
+
+QUICK_PICTURES = 24
+
+
+def rounded(tensor: Tensor) -> Tensor:
+    return tensor.bfloat16().float()
+
+
+@dataclass(frozen=True)
+class RoundingLinear(Linear):
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return rounded(super().__call__(rounded(inputs)))
+
+
+class EmulatedBfloat16(Arithmetic):
+    def linear(self, layer: Linear) -> Linear:
+        return RoundingLinear(rounded(layer.weight), None if layer.bias is None else rounded(layer.bias))
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, num_heads: int) -> Tensor:
+        return super().attend(queries, rounded(keys), rounded(values), num_heads)
+
+
+def score(runtime: Runtime, dataset: Dataset, name: str) -> pd.DataFrame:
+    return ScoreTable.build(dataset, score_rows(runtime, dataset, description=name), runtime.fusion).scores
+
+
+def print_row(split: str, name: str, rows: pd.DataFrame, scores: np.ndarray, reference: np.ndarray) -> None:
+    metrics = compute_metrics(rows["label"], scores, threshold=THRESHOLD, intervals=False)
+    is_attack, was_attack = scores > THRESHOLD, reference > THRESHOLD
+    to_live, to_attack = (was_attack & ~is_attack).sum(), (is_attack & ~was_attack).sum()
+    changes = f"{to_live} | {to_attack} | {np.abs(scores - reference).max():.3f}" if scores is not reference else "| |"
+    print(f"| `{split}` ({len(rows):,}) | {name} | {metrics['auc']:.4f} | {metrics['acer']:.4f} | {changes} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("manifest")
+    parser.add_argument("--model", default="starter")
+    parser.add_argument("--splits", nargs="+", default=["test", "unseen"])
+    parser.add_argument("--float32", nargs="+", type=Path, help="Reuse what evaluate wrote for this model and data")
+    parser.add_argument("--int8", help="Reuse this model's int8 export")
+    parser.add_argument("--quick", action="store_true", help=f"Take {QUICK_PICTURES} pictures of each split")
+    arguments = parser.parse_args()
+    model = SPLUADModel.from_pretrained(arguments.model)
+    with tempfile.TemporaryDirectory() as folder:
+        if not arguments.int8:
+            export_model(folder, model=arguments.model, precision="int8")
+        int8 = open_runtime(arguments.int8 or folder)
+    exact, runtimes = (
+        TorchRuntime(model),
+        {"int8": int8, "bfloat16, emulated": TorchRuntime(model, EmulatedBfloat16())},
+    )
+
+    results = []
+    for split in arguments.splits:
+        dataset = load_split(arguments.manifest, split)
+        dataset = dataset.shuffle(seed=0).take(min(QUICK_PICTURES, len(dataset))) if arguments.quick else dataset
+        tables = {name: score(runtime, dataset, name) for name, runtime in runtimes.items()}
+        if arguments.float32:
+            saved = pd.concat(pd.read_csv(each / "scores.csv") for each in arguments.float32)
+            reference = saved.drop_duplicates("path").set_index("path").loc[tables["int8"]["path"], "attack_score"]
+            # Scores of another model would pass for the effect of rounding.
+            fresh = score(exact, dataset.select(tables["int8"].index[:8]), "float32")["attack_score"]
+            np.testing.assert_allclose(reference[:8], fresh, atol=1e-3, err_msg="--float32 is not of this model")
+        else:
+            reference = score(exact, dataset, "float32")["attack_score"]
+        results.append((split, reference.to_numpy(), tables))
+
+    print("| Split (pictures) | Precision | AUC | ACER | Attack to live | Live to attack | Largest change of score |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    for split, reference, tables in results:
+        print_row(split, "float32", tables["int8"], reference, reference)
+        for name, table in tables.items():
+            print_row(split, name, table, table["attack_score"].to_numpy(), reference)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+import json
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import spl_uad_hf
+from spl_uad_hf import SPLUADModel
+from spl_uad_hf.cli.main import main
+from spl_uad_hf.errors import ModelError
+from spl_uad_hf.export import graph
+from spl_uad_hf.export.checking import check_export, made_up_pixels
+from spl_uad_hf.export.exporting import export_model
+from spl_uad_hf.fusion import Fusion
+from spl_uad_hf.hub.folder import STARTER_LICENSE
+from spl_uad_hf.hub.seen import read_seen
+from spl_uad_hf.inference import onnx_runtime
+from spl_uad_hf.inference.opening import open_runtime
+from tests.tiny import random_pixels, shake
+
+FILES = {"config.json", "model.onnx", "preprocessor_config.json", "training.json", "README.md", "seen_pictures.json"}
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.15)])
+@pytest.mark.parametrize("faces", [1, 3])
+def test_the_graph_gives_torchs_logits_and_score_at_any_batch_size(
+    exports, trained_model, precision, tolerance, faces
+):
+    pixels, runtime = random_pixels(faces), open_runtime(exports[precision])
+    with torch.no_grad():
+        expected = SPLUADModel.from_pretrained(trained_model)(pixel_values=pixels)
+    logits, scores = runtime.session.run(["branch_logits", "attack_score"], {"pixel_values": pixels.numpy()})
+    np.testing.assert_allclose(logits, expected.branch_logits, atol=tolerance)
+    np.testing.assert_allclose(scores, expected.logits.softmax(-1)[:, 1], atol=tolerance)
+
+
+def test_an_int8_score_does_not_depend_on_the_other_faces(exports):
+    runtime, pixels = open_runtime(exports["int8"]), random_pixels(3).numpy()
+    pixels[1:] *= 30
+    [in_graph] = runtime.session.run(["branch_logits"], {"pixel_values": pixels})
+    alone = runtime.branch_logits(pixels[:1])[0]
+    np.testing.assert_allclose(in_graph[0], alone, atol=1e-5)
+    np.testing.assert_array_equal(runtime.branch_logits(pixels)[0], alone)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_folder_has_the_models_papers_and_no_local_path(exports, trained_model, precision):
+    folder, source = exports[precision], open_runtime(trained_model)
+    assert {path.name for path in folder.iterdir()} == FILES
+    assert (open_runtime(folder).crop, open_runtime(folder).fusion) == (source.crop, source.fusion)
+    assert read_seen(folder) == read_seen(trained_model)
+    assert f"export, in {precision}" in (folder / "README.md").read_text()
+    paths = (trained_model.parents[1], Path(spl_uad_hf.__file__).parent, Path(torch.__file__).parent, ".py")
+    for file in folder.iterdir():
+        assert not [path for path in paths if str(path).encode() in file.read_bytes()], file.name
+
+
+def test_fp32_uses_standard_operators_alone(exports):
+    model = onnx.load(exports["fp32"] / "model.onnx")
+    onnx.checker.check_model(model)
+    assert {node.domain for node in model.graph.node} == {""}
+
+
+def test_a_pair_keeps_its_prompts_its_licence_and_its_branch_switched_off(tiny_pair, tmp_path):
+    model = shake(SPLUADModel.from_backbone(tiny_pair, readout_blocks=[1, 2], patch_block=2, face_windows=True))
+    model.fusion = Fusion((0.5, 2.0), (1.0, -0.5), 0.25, ("digital",), "made up")
+    model.settings.license = STARTER_LICENSE
+    model.save_pretrained(tmp_path / "model")
+    assert 0 < export_model(tmp_path / "export", model=tmp_path / "model", precision="int8") < 0.2
+
+    runtime, pixels = open_runtime(tmp_path / "export"), made_up_pixels(model.crop, 2)
+    logits, scores = runtime.session.run(None, {"pixel_values": pixels})
+    np.testing.assert_allclose(scores, torch.tensor(2 * logits[:, 1] - 0.75).sigmoid(), atol=1e-5)
+    assert json.loads((tmp_path / "export/config.json").read_text())["license"] == STARTER_LICENSE
+    assert "non-commercial" in (tmp_path / "export/README.md").read_text()
+
+
+def test_a_graph_with_other_logits_is_not_exported(exports, trained_model, tmp_path, monkeypatch):
+    shake(SPLUADModel.from_pretrained(trained_model)).save_pretrained(tmp_path / "other")
+    monkeypatch.setattr(graph, "write_graph", lambda _, __, path: shutil.copy(exports["fp32"] / "model.onnx", path))
+    with pytest.raises(ModelError, match="differ from torch's"):
+        export_model(tmp_path / "export", model=tmp_path / "other")
+    assert [path.name for path in tmp_path.iterdir()] == ["other"]
+
+
+def test_a_graph_with_another_threshold_fails_the_check(exports, trained_model):
+    model = SPLUADModel.from_pretrained(trained_model)
+    model.fusion = replace(model.fusion, offset=model.fusion.offset + 1)
+    with pytest.raises(ModelError, match="fused score"):
+        check_export(model, open_runtime(exports["fp32"]), "fp32")
+
+
+def test_an_uncalibrated_model_is_refused(tiny_clip, tmp_path, capsys):
+    SPLUADModel.from_backbone(tiny_clip).save_pretrained(tmp_path / "model")
+    assert main(["export", f"--model={tmp_path / 'model'}", f"--output_dir={tmp_path / 'export'}"]) == 2
+    assert "never calibrated" in capsys.readouterr().err
+    assert not (tmp_path / "export").exists()
+
+
+def test_an_export_overwrites_nothing_and_is_not_exported_again(exports, trained_model, tmp_path, capsys):
+    assert main(["export", f"--model={trained_model}", f"--output_dir={exports['fp32']}"]) == 2
+    assert "already exists" in capsys.readouterr().err
+    assert main(["export", f"--model={exports['fp32']}", f"--output_dir={tmp_path}"]) == 2
+    assert "is an ONNX export" in capsys.readouterr().err
+
+
+def test_a_missing_extra_is_named(exports, trained_model, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert main(["export", f"--model={trained_model}", f"--output_dir={tmp_path}"]) == 2
+    assert "spl-uad-hf[onnx]" in capsys.readouterr().err
+    with pytest.raises(spl_uad_hf.SPLUADError, match=r"spl-uad-hf\[onnx\]"):
+        onnx_runtime.OnnxRuntime(exports["fp32"])
