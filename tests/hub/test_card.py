@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from huggingface_hub import ModelCard
@@ -6,8 +7,9 @@ from markdown_it import MarkdownIt
 
 from spl_uad_hf import compute_metrics
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.hub.card import render_card
+from spl_uad_hf.hub.card import published_card, render_card
 from spl_uad_hf.hub.folder import STARTER_LICENSE
+from tests.serving.faces import toy_faces
 
 
 def settings(branches=("physical", "digital"), threshold_source="EER on validation", **others):
@@ -116,3 +118,13 @@ def test_training_writes_the_card(trained_model, toy_manifest):
     metrics = json.loads((trained_model / "training.json").read_bytes())["calibration"]["metrics"]
     assert {each.metric_type: each.metric_value for each in card.data.eval_results}["auc"] == round(metrics["auc"], 6)
     assert str(toy_manifest.parent) not in card.content
+
+
+@pytest.mark.parametrize("subfolder", ["", "adapter"])
+def test_the_cards_examples_run(trained_model, tmp_path, monkeypatch, capsys, subfolder):
+    folder = trained_model / subfolder
+    card = published_card((folder / "README.md").read_text(), str(folder), None)
+    monkeypatch.chdir(tmp_path)
+    toy_faces("physical").save("selfie.jpg")
+    exec("".join(re.findall(r"```python\n(.*?)```", card, re.DOTALL)), {})
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["attack", "attack"]

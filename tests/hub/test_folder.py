@@ -36,6 +36,17 @@ def test_a_private_id_opens_with_a_token_at_a_revision_and_then_offline(hub, tra
     assert not hub.requests
 
 
+def test_the_cache_serves_when_the_hub_is_down(hub, trained_model):
+    upload_model(trained_model, "acme/detector")
+    cached = resolve_model("acme/detector")
+    hub.verify_request = lambda *_: False  # Every connection is dropped.
+    assert resolve_model("acme/detector") == cached
+    with pytest.raises(ModelError, match="out of reach"):
+        resolve_model("acme/other")
+    with pytest.raises(ModelError, match="The push to acme/detector failed"):
+        upload_model(trained_model, "acme/detector")
+
+
 def test_a_pulled_adapter_opens(hub, trained_model):
     upload_model(trained_model, "acme/detector")
     adapter = SPLUADModel.from_pretrained("acme/detector", subfolder="adapter")

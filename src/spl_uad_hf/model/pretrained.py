@@ -16,6 +16,7 @@ from transformers import PreTrainedModel
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.hub import folder as layout
 from spl_uad_hf.hub.card import write_card
+from spl_uad_hf.hub.export import refuse_export
 from spl_uad_hf.hub.record import Record, read_record, record_for_weights, write_record
 from spl_uad_hf.hub.upload import upload_model
 from spl_uad_hf.model.adapter import files
@@ -84,11 +85,7 @@ class PretrainedDetector(PreTrainedModel):
         hub_options = {name: kwargs.pop(name) for name in _HUB_OPTIONS if name in kwargs}
         folder = layout.resolve_model(pretrained_model_name_or_path, kwargs.pop("revision", None), **hub_options)
         folder /= kwargs.pop("subfolder", None) or ""
-        if (folder / layout.ONNX_FILE).exists() and not (folder / layout.WEIGHTS_FILE).exists():
-            raise ModelError(
-                f"{pretrained_model_name_or_path} is an ONNX export, which holds no torch weights. "
-                "Open it with Detector.from_pretrained, or give the model that it was exported from."
-            )
+        refuse_export(folder, "opened or trained as a torch model")
         wants_report = kwargs.pop("output_loading_info", False)
         report: dict[str, Any] = {"missing_keys": set(), "unexpected_keys": set(), "mismatched_keys": set()}
         try:

@@ -1,0 +1,202 @@
+import http.client
+import json
+import logging
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from spl_uad_hf import Detector
+from tests.inference.colour_model import BROKEN, LIVE, RED, ColourRuntime, coloured
+from tests.serving.faces import encoded, sideways_jpeg, toy_faces
+from tests.serving.running import TOKEN, post, serving, wait_until
+
+CROP = encoded(Image.fromarray(coloured(LIVE)))
+FORM_START = b'--x\r\nContent-Disposition: form-data; name="file"; filename="a.png"\r\n\r\n'
+
+
+class HeldRuntime(ColourRuntime):
+    """Scores nothing until it is released."""
+
+    def __init__(self):
+        super().__init__()
+        self.released, self.calls = threading.Event(), 0
+
+    def branch_logits(self, pixel_values):
+        self.calls += 1
+        self.released.wait(30)
+        return super().branch_logits(pixel_values)
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return Detector(ColourRuntime())
+
+
+@pytest.fixture(scope="module")
+def client(detector):
+    with serving(detector, max_upload_mb=2, max_megapixels=1) as client:
+        yield client
+
+
+def begin_upload(client, length, sent=FORM_START):
+    """Send the headers and a part of the body. With no length, the body is chunked."""
+    connection = http.client.HTTPConnection(client.base_url.host, client.base_url.port, timeout=30)
+    connection.putrequest("POST", "/v1/predict")
+    connection.putheader("Content-Type", "multipart/form-data; boundary=x")
+    connection.putheader(*(("Content-Length", length) if length else ("Transfer-Encoding", "chunked")))
+    connection.endheaders(sent if length else b"%x\r\n%s\r\n" % (len(sent), sent))
+    return closing(connection)
+
+
+def in_flight(client):
+    return client.get("/healthz").json()["in_flight"]
+
+
+def test_the_answer_is_predicts_row(client, detector):
+    for content, faces in (
+        (encoded(toy_faces("live", "physical")), 2),
+        (sideways_jpeg(toy_faces("live")), 1),
+        (CROP, 0),
+    ):
+        response = post(client, content, "Zoë.png")
+        assert response.json() == detector.predict(content).to_dict() | {"path": "Zoë.png"}
+        assert (response.status_code, len(response.json()["faces"])) == (200, faces)
+
+
+def test_concurrent_callers_each_get_their_own_score(client, detector):
+    crops = [encoded(Image.fromarray(coloured((100 + step, 20)))) for step in range(48)]
+    with ThreadPoolExecutor(16) as pool:
+        scores = list(pool.map(lambda crop: post(client, crop, cropped="true").json()["attack_score"], crops))
+    assert scores == [detector.predict(crop, cropped=True).attack_score for crop in crops]
+
+
+def test_a_callers_box_or_crop_is_what_is_judged(client):
+    halves = encoded(Image.fromarray(np.hstack([coloured(LIVE, 200), coloured(RED, 200)])))
+    assert post(client, halves, box="50,50,40,40").json()["verdict"] == "live"
+    assert post(client, halves, box="[280, 50, 40, 40]").json()["verdict"] == "attack"
+    assert post(client, CROP, cropped="true").json()["box"] == [0, 0, 64, 64]
+
+
+@pytest.mark.parametrize(
+    ("request_options", "status", "cause"),
+    [
+        ({"files": {"file": ("a.png", b"")}}, 422, "empty"),
+        ({"files": {"file": ("a.png", b"some text")}}, 422, "not a JPEG"),
+        ({"files": {"file": ("a.png", encoded(toy_faces("live"))[:900])}}, 422, "truncated"),
+        ({"files": {"file": ("a.png", encoded(Image.new("1", (1100, 1000))))}}, 413, "1100 x 1000"),
+        ({"files": {"file": ("a.png", bytes(2_100_000))}}, 413, "2 MB"),
+        ({"files": {"file": (None, __file__)}}, 422, "never opened"),
+        ({"files": {"image": ("a.png", CROP)}}, 422, "field file"),
+        ({"files": [("file", ("a.png", CROP))] * 2}, 400, "Too many files"),
+        ({"files": {"file": CROP}, "data": {"bbox": "0,0,40,40"}}, 422, "'bbox' is unknown"),
+        ({"files": {"file": CROP}, "data": {"box": ["0,0,40,40"] * 2}}, 422, "repeated"),
+        ({"files": {"file": CROP}, "params": {"box": "0,0,40,40"}}, 422, "takes no parameter"),
+        ({"files": {"file": CROP}, "data": {"box": ""}}, 422, "four numbers"),
+        ({"files": {"file": CROP}, "data": {"box": "0,0,nan,40"}}, 422, "finite"),
+        ({"files": {"file": CROP}, "data": {"box": "0.1,0.1,0.5,0.5"}}, 422, "too small"),
+        ({"files": {"file": CROP}, "data": {"cropped": "maybe"}}, 422, "true or false"),
+        ({"json": {"path": __file__}}, 415, "multipart/form-data"),
+        ({"content": CROP, "headers": {"Content-Type": "multipart/form-data"}}, 400, "boundary"),
+        ({"content": CROP, "headers": {"Content-Type": "multipart/form-data; boundary=x"}}, 400, "cannot be read"),
+        ({"files": {"file": encoded(Image.fromarray(coloured(BROKEN)))}, "data": {"cropped": "1"}}, 500, "no finite"),
+    ],
+)
+def test_a_failure_is_an_error_row_that_names_its_cause(client, request_options, status, cause):
+    response = client.post("/v1/predict", **request_options)
+    assert (response.status_code, response.json()["verdict"]) == (status, "error")
+    assert cause in response.json()["error"]
+
+
+@pytest.mark.parametrize(("length", "sent"), [(10**10, 0), (None, 2_000_001)])
+def test_an_oversized_upload_is_refused_before_its_end(client, length, sent):
+    with begin_upload(client, length, FORM_START + bytes(sent)) as connection:
+        assert connection.getresponse().status == 413
+
+
+def test_no_picture_is_written_or_logged(client, monkeypatch, caplog):
+    monkeypatch.delattr(tempfile, "TemporaryFile")  # What an upload over 1 MB would spill into.
+    with caplog.at_level(logging.INFO):
+        response = post(client, encoded(Image.new("RGB", (750, 750)), "BMP"), "alice.bmp", cropped="true")
+    assert response.json()["verdict"] == "live"
+    assert "alice" not in caplog.text
+
+
+def test_overload_gets_a_503_while_healthz_answers_and_the_admitted_finish():
+    runtime = HeldRuntime()
+    with serving(Detector(runtime), concurrency=1, queue_size=2) as client, ThreadPoolExecutor(3) as pool:
+        admitted = [pool.submit(post, client, CROP, cropped="true") for _ in range(3)]
+        wait_until(lambda: in_flight(client) == 3)
+        refused = post(client, CROP, cropped="true")
+        runtime.released.set()
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        assert [each.result().json()["verdict"] for each in admitted] == ["live"] * 3
+        assert in_flight(client) == 0
+
+
+def test_a_caller_who_left_the_queue_costs_no_turn():
+    runtime, body = HeldRuntime(), FORM_START + encoded(toy_faces("live")) + b"\r\n--x--\r\n"
+    with serving(Detector(runtime), concurrency=1) as client, ThreadPoolExecutor(1) as pool:
+        pool.submit(post, client, CROP, cropped="true")
+        wait_until(lambda: in_flight(client) == 1)
+        with begin_upload(client, len(body), body):
+            wait_until(lambda: in_flight(client) == 2)
+        in_flight(client)  # By now the server has seen the connection close.
+        runtime.released.set()
+        wait_until(lambda: in_flight(client) == 0)
+    assert runtime.calls == 1
+
+
+def test_slow_uploads_hold_no_place_and_time_out(detector):
+    with serving(detector, concurrency=1, queue_size=1, upload_timeout=1) as client, ExitStack() as stack:
+        slow = [stack.enter_context(begin_upload(client, 19_000_000)) for _ in range(5)]
+        assert post(client, CROP, cropped="true").status_code == 200
+        assert [each.getresponse().status for each in slow] == [408] * 5
+
+
+def test_unfinished_uploads_share_a_bounded_memory(detector):
+    with serving(detector, concurrency=1, queue_size=1, max_upload_mb=0.01) as client:
+        with ExitStack() as stack:
+            for _ in range(2):
+                stack.enter_context(begin_upload(client, 10_000, FORM_START + bytes(9_900)))
+            wait_until(lambda: post(client, CROP).status_code == 503)
+        wait_until(lambda: post(client, CROP).status_code == 200)
+
+
+def test_with_a_token_every_verdict_needs_it(detector):
+    with serving(detector, TOKEN) as client:
+        for wrong in (b"", b"Bearer", f"Bearer {TOKEN[:-1]}".encode(), TOKEN.encode(), "Bearer é".encode()):
+            assert post(client, CROP, headers={"Authorization": wrong}).status_code == 401
+        assert (
+            post(client, CROP, headers={"Authorization": f"Bearer {TOKEN}", "Host": "faces.test"}).status_code == 200
+        )
+        assert client.get("/healthz").json()["needs_token"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "localhost:8000", "Origin": "http://localhost:8000"}, 200),
+        ({"Host": "[::1]:8000"}, 200),
+        ({"Host": "rebound.test:8000", "Origin": "http://rebound.test:8000"}, 403),
+        ({"Host": "127.0.0.1.rebound.test"}, 403),
+        ({"Origin": "https://other.test"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"X-Forwarded-For": "192.0.2.1"}, 403),
+    ],
+)
+def test_without_a_token_only_this_machines_own_callers_are_served(client, headers, status):
+    assert post(client, CROP, headers=headers).status_code == status
+
+
+def test_openapi_describes_the_form_and_the_row(client):
+    description = client.get("/openapi.json").json()
+    operation = description["paths"]["/v1/predict"]["post"]
+    assert operation["requestBody"]["content"]["multipart/form-data"]["schema"]["required"] == ["file"]
+    assert "Prediction" in json.dumps(operation["responses"]["200"])
+    assert set(description["components"]["schemas"]["Prediction"]["properties"]) == set(post(client, CROP).json())
+    assert client.get("/docs").status_code == 404
