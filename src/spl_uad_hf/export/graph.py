@@ -56,7 +56,8 @@ def write_graph(model: SPLUADModel, precision: Precision, path: Path) -> None:
     passes.ClearMetadataAndDocStringPass()(graph)
     # The exporter copies a weight for each branch that uses it.
     passes.DeduplicateHashedInitializersPass()(graph)
-    weights = sum(value.const_value.nbytes for value in graph.graph.initializers.values())  # type: ignore[union-attr]
+    tensors = (value.const_value for value in graph.graph.initializers.values())
+    weights = sum(tensor.nbytes for tensor in tensors if tensor is not None)
     if weights > MAX_BYTES:
         raise ModelError(
             f"This model takes {weights / 1e9:.1f} GB in {precision}, and an ONNX file holds 2. "

@@ -15,7 +15,7 @@ from torch.onnx.ops import symbolic
 from spl_uad_hf.model.arithmetic import Arithmetic
 from spl_uad_hf.model.towers import Block, Linear, Norm
 
-NORMED_RANGE = 4.5  # In standard deviations. Seven values in a million lie outside, and are clipped.
+NORMED_RANGE = 4.0  # In standard deviations: about where rounding and clipping together cost least.
 CENTRED_ZERO = 128
 GELU_ZERO = 32  # GELU is never far below zero, so most of the 256 steps go to positive values.
 LARGEST_PAIR = 127  # Of two weights, before rounding adds up to 1. Inputs go to 255, and 255 * 128 fits 16 bits.
@@ -34,7 +34,7 @@ class Int8Arithmetic(Arithmetic):
             attention_norm=_without_weights(block.attention_norm),
             query=self._reader(block.query, block.attention_norm),
             key=self._reader(block.key, block.attention_norm),
-            value=self._reader(block.value, block.attention_norm),
+            value=self._value_reader(block.value, block.attention_norm),
             output=self._writer(block.output, block.attention_gain, CENTRED_ZERO),
             mlp_norm=_without_weights(block.mlp_norm),
             expand=self._reader(block.expand, block.mlp_norm),
@@ -58,6 +58,13 @@ class Int8Arithmetic(Arithmetic):
         """A layer that reads the stream through a LayerNorm, whose weights it takes over."""
         weight, scales = quantise_weight((layer.weight * norm.weight) @ self.rotation)
         return _FixedScaleLinear(weight, layer(norm.bias), scales)
+
+    def _value_reader(self, layer: Linear, norm: Norm) -> Linear:
+        """Attention averages values, which leaves the error that they share. So the mean token gets 8 more bits."""
+        exact = (layer.weight * norm.weight) @ self.rotation
+        weight, scales = quantise_weight(exact)
+        rest, rest_scales = quantise_weight(exact - (weight * scales).T)
+        return _MeanCorrectedLinear(weight, layer(norm.bias), scales, _FixedScaleLinear(rest, None, rest_scales))
 
     def _writer(self, layer: Linear, gain: Tensor | None, zero: int) -> Linear:
         """A layer that adds to the stream."""
@@ -91,6 +98,16 @@ class _FixedScaleLinear(Linear):
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return _multiply(inputs, NORMED_RANGE / 127, CENTRED_ZERO, self.weight, self.scales, self.bias)
+
+
+@dataclass(frozen=True)
+class _MeanCorrectedLinear(_FixedScaleLinear):
+    rounding_error: Linear
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        count = inputs.shape[-2]
+        mean = torch.full((1, count), 1 / count) @ inputs  # ONNX Runtime's ReduceMean is slower.
+        return super().__call__(inputs) + self.rounding_error(mean)
 
 
 @dataclass(frozen=True)

@@ -96,9 +96,10 @@ class FrozenNetwork(nn.Module):
         queries, keys, values = block.query(normed), block.key(normed), block.value(normed)
         if block.prompt_keys is not None and block.prompt_values is not None:
             shape = (len(block.prompt_keys), hidden.shape[1], -1, -1)
-            queries = queries.expand(shape)
-            keys = torch.cat([keys.expand(shape), block.prompt_keys.to(keys.dtype).expand(shape)], dim=2)
-            values = torch.cat([values.expand(shape), block.prompt_values.to(values.dtype).expand(shape)], dim=2)
+            if hidden.shape[0] != shape[0]:
+                queries, keys, values = (tokens.expand(shape) for tokens in (queries, keys, values))
+            keys = torch.cat([keys, block.prompt_keys.to(keys.dtype).expand(shape)], dim=2)
+            values = torch.cat([values, block.prompt_values.to(values.dtype).expand(shape)], dim=2)
         attended = self.arithmetic.attend(
             queries.flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), block.num_heads
         ).unflatten(0, queries.shape[:2])
