@@ -1,4 +1,4 @@
-"""Judge one face with the starter: `python examples/demo.py [PICTURE]`. Without a picture, scikit-image's astronaut."""
+"""Judge one face with the starter: `python examples/demo.py [PICTURE]`. By default, scikit-image's astronaut."""
 
 import sys
 

@@ -11,7 +11,7 @@ from jsonargparse import ArgumentParser
 
 from spl_uad_hf import SPLUADError, load_faces, train
 from spl_uad_hf.cli.data_options import read_data_arguments
-from spl_uad_hf.cli.train import add_arguments, read_settings
+from spl_uad_hf.cli.train import add_arguments, check_push, push_if_asked, read_settings
 
 
 def main() -> None:
@@ -21,6 +21,7 @@ def main() -> None:
 
     # In your own script: TrainingSettings.from_recipe("small", max_steps=500, seed=1).
     settings = read_settings(options)
+    check_push(options)
 
     # A `DatasetDict` with one row a picture or video, and its faces found. Filter or mix it as you like.
     data, data_options = read_data_arguments(options)
@@ -28,6 +29,7 @@ def main() -> None:
 
     # Every process calls this. The first one writes the model folder.
     model = train(faces, options.output_dir, settings)
+    push_if_asked(options)
 
     metrics = model.record["calibration"]["metrics"]
     print(f"AUC {metrics['auc']:.3f}, ACER {metrics['acer']:.3f} at the {model.fusion.threshold_source}")

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from spl_uad_hf.data.options import DataOptions as DataOptions
     from spl_uad_hf.errors import SPLUADError as SPLUADError
     from spl_uad_hf.evaluation.metrics import compute_metrics as compute_metrics
+    from spl_uad_hf.export.exporting import export_model as export_model
     from spl_uad_hf.inference.calibrating import calibrate_model as calibrate_model
     from spl_uad_hf.inference.detector import Detector as Detector
     from spl_uad_hf.inference.evaluating import evaluate_model as evaluate_model
@@ -34,6 +35,7 @@ _MODULES = {
     "calibrate_model": "inference.calibrating",
     "compute_metrics": "evaluation.metrics",
     "evaluate_model": "inference.evaluating",
+    "export_model": "export.exporting",
     "generate_context": "model.auto",
     "load_faces": "data.loading",
     "train": "training.run",

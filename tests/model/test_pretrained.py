@@ -54,6 +54,10 @@ def test_truncated_weights_are_refused(folder, part, name):
         SPLUADModel.from_pretrained(folder / part)
 
 
+def test_whoever_can_read_the_config_can_read_the_weights(folder):
+    assert len({path.stat().st_mode for path in folder.rglob("*") if path.is_file()}) == 1
+
+
 def test_a_newer_format_is_refused(folder):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"format_version": 2}))

@@ -152,9 +152,11 @@ def test_two_processes_end_with_identical_weights(quick_train, tiny_clip, toy_ma
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     (tmp_path / "record.py").write_text(RECORD_EACH_PROCESS)
-    launch = f"-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {port}"
+    launch = "-m accelerate.commands.launch --multi_gpu --num_processes 2 "
+    launch += f"--main_process_ip 127.0.0.1 --main_process_port {port}"
     # With four parts, some hold no sample of one branch.
-    options = "--max_steps 3 --batch_size 4 --gradient_accumulation_steps 2 --learning_rate 0.01 --eval_steps 30 --mixed_precision no"
+    options = "--max_steps 3 --batch_size 4 --gradient_accumulation_steps 2 "
+    options += "--learning_rate 0.01 --eval_steps 30 --mixed_precision no"
     places = [f"--data={toy_manifest}", f"--backbone={tiny_clip}", f"--output_dir={tmp_path / 'two'}"]
     subprocess.run(
         [sys.executable, *launch.split(), tmp_path / "record.py", EXAMPLE, *places, *options.split()],

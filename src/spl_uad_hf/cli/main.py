@@ -49,6 +49,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (SPLUADError, OSError) as error:
         print(f"spl-uad {name}: {error}", file=sys.stderr)
         return CANNOT_RUN
+    except ModuleNotFoundError as error:
+        print(f"spl-uad {name}: this needs {error.name}. In the project's folder, run: pip install .", file=sys.stderr)
+        return CANNOT_RUN
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception:

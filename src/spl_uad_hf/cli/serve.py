@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
-        raise SettingsError("Serving needs the extra `serve`. Install it with: pip install 'spl-uad-hf[serve]'")
+        raise SettingsError("Serving needs the extra `serve`. In the project's folder, run: pip install '.[serve]'")
     limits = Limits(**{each.name: options[each.name] for each in fields(Limits)})
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     # Before the model opens, so that a port in use shows at once.

@@ -38,7 +38,7 @@ def export_model(
     if precision not in get_args(Precision):
         raise SettingsError(f'precision is {precision!r}. Choose "fp32" or "int8".')
     if find_spec("torch") is None:
-        raise SettingsError("Exporting needs torch. Install the whole package: pip install 'spl-uad-hf[onnx]'")
+        raise SettingsError("Exporting needs torch. In the project's folder, run: pip install '.[onnx]'")
     require_extra("Exporting", "onnx", "onnxscript", "onnxruntime")
     require_empty(Path(output_dir))
     source = resolve_model(model, revision, token)

@@ -15,6 +15,7 @@ from spl_uad_hf.evaluation.calibration import check_classes, check_targets, fit_
 from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.fusion import THRESHOLD
+from spl_uad_hf.hub.export import refuse_export
 from spl_uad_hf.hub.folder import resolve_model
 from spl_uad_hf.hub.seen import CALIBRATION, TRAINING, extend_seen, write_seen
 from spl_uad_hf.inference.opening import open_runtime
@@ -59,7 +60,8 @@ def calibrate_model(
     if options.assume_live and target_bpcer is None:
         raise SettingsError("Live captures alone can only set a BPCER. With --assume_live, give --target_bpcer 0.05.")
     require_empty(output_dir)
-    runtime = open_runtime(str(model), revision=revision, device=device, dtype=dtype)
+    refuse_export(resolve_model(str(model), revision), "calibrated")
+    runtime = open_runtime(str(model), revision=revision, device=device, dtype=dtype, require_calibration=False)
     dataset = load_split(data, split or _default_split(data, options), options)
     if options.assume_live:
         dataset = _without_empty_scenes(dataset)

@@ -31,7 +31,7 @@ class OnnxRuntime:
 
 def require_extra(job: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise SettingsError(f"{job} needs the extra `onnx`. Install it with: pip install 'spl-uad-hf[onnx]'")
+        raise SettingsError(f"{job} needs the extra `onnx`. In the project's folder, run: pip install '.[onnx]'")
 
 
 def _open_session(path: Path) -> Any:

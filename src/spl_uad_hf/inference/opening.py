@@ -28,7 +28,7 @@ def open_runtime(
     elif find_spec("torch") is None:
         raise ModelError(
             f"{model} is not an export, and torch is not installed. Give the folder that `spl-uad export` wrote, "
-            "or install the whole package: pip install spl-uad-hf"
+            "or run `pip install .` in the project's folder."
         )
     else:
         from spl_uad_hf.inference.torch_runtime import TorchRuntime

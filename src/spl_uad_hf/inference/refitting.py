@@ -24,5 +24,5 @@ def save_with_fusion(
     loaded = SPLUADModel.from_pretrained(model, revision=revision, token=token)
     record = record_for_weights(loaded.record, adapter_digest(loaded.encoder))
     record.pop("changed_since_calibration", None)
-    loaded.fusion, loaded.record = fusion, record | {"calibration": calibration, "results": []}
+    loaded.fusion, loaded.record = fusion, record | {"calibration": calibration, "results": [], "result_notes": {}}
     loaded.save_pretrained(folder)

@@ -14,7 +14,6 @@ from spl_uad_hf.model import towers
 from spl_uad_hf.model.adapter.image import ImageBranch
 from spl_uad_hf.model.adapter.text import TextBranch
 from spl_uad_hf.model.architecture import Architecture
-from spl_uad_hf.model.context import class_means
 from spl_uad_hf.model.descriptions import Descriptions, attack_types
 from spl_uad_hf.model.features import HIDDEN, PLAIN, Features, climb
 
@@ -62,9 +61,7 @@ class Branch:
         self.text_drift: Tensor | float = 0.0
         if architecture.classifier == "text":
             classes = [descriptions[family][name] for name in (LIVE, *self.types)]
-            if sample_descriptions:
-                classes = [[own[int(torch.randint(len(own), ()))]] for own in classes]
-            features = _prompted_text_features(encoder, text, classes)
+            features = _class_features(encoder, text, classes, sample_descriptions)
             self.text_drift = functional.l1_loss(features, text.embeddings_of(family))
             scale = (encoder.logit_scale if text.logit_scale is None else text.logit_scale).float().exp()
             vectors = functional.normalize(text.project(features).float(), dim=-1)
@@ -105,9 +102,20 @@ class Branch:
         return features, pooled, self.projection(pooled) if self.image.readout.extends_clip else pooled
 
 
-def _prompted_text_features(encoder: PreTrainedModel, text: TextBranch, classes: list[list[str]]) -> Tensor:
-    sentences = sorted({sentence for own in classes for sentence in own})
+def _class_features(encoder: PreTrainedModel, text: TextBranch, classes: list[list[str]], sample: bool) -> Tensor:
+    """Return each class's normalised mean of prompted text features, or an estimate of it from one sentence.
+
+    The estimate is the frozen mean plus what the prompts do to that sentence. The sentence alone would have the same
+    expectation, but the class would then jump from step to step and end where evaluation does not look.
+    """
+    chosen = [[own[int(torch.randint(len(own), ()))]] for own in classes] if sample else classes
+    sentences = sorted({sentence for own in chosen for sentence in own})
     _, features = text(towers.text_tower(encoder.text_model.base_layer), *text.tokens_of(sentences))
     if towers.towers_are_aligned(encoder):
         features = encoder.text_projection(features)
-    return class_means(features.float(), sentences, classes)
+    prompted = text.frozen_features.clone()
+    prompted[[text.sentences.index(sentence) for sentence in sentences]] = functional.normalize(
+        features.float(), dim=-1
+    )
+    means = text.class_means(text.frozen_features, classes) + text.class_means(prompted - text.frozen_features, chosen)
+    return functional.normalize(means, dim=-1)

@@ -21,17 +21,12 @@ def generate_context(encoder: PreTrainedModel, tokenizer: PreTrainedTokenizerBas
         features = frozen_text_features(tower, *text.tokens_of(text.sentences))
         if towers.towers_are_aligned(encoder):
             features = encoder.text_projection(features)
-        text.class_embeddings.copy_(class_means(features.float(), text.sentences, list(text.classes.values())))
+        text.frozen_features.copy_(functional.normalize(features.float(), dim=-1))
+        means = text.class_means(text.frozen_features, list(text.classes.values()))
+        text.class_embeddings.copy_(functional.normalize(means, dim=-1))
         for context in (text.context, encoder.vision_model.branch(family).context):
             if len(context.centres):
                 context.centres.copy_(_cluster(text.class_embeddings, len(context.centres), family, seed))
-
-
-def class_means(features: Tensor, sentences: list[str], classes: list[list[str]]) -> Tensor:
-    """Return for each class the normalised mean of its sentences' normalised features."""
-    features = functional.normalize(features, dim=-1)
-    means = [features[[sentences.index(sentence) for sentence in own]].mean(0) for own in classes]
-    return functional.normalize(torch.stack(means), dim=-1)
 
 
 def _store_tokens(text: TextBranch, tokenizer: PreTrainedTokenizerBase) -> None:

@@ -27,7 +27,7 @@ def climb(features: Features, blocks: Sequence[Block], start: int, depth: int, a
         is_read = place in architecture.readout_blocks or place == architecture.patch_block
         features[HIDDEN] = run_block(block, features[HIDDEN], class_token_only=place == depth and not is_read)
         if is_read:
-            features |= _read(features[HIDDEN], place, architecture)
+            features |= read_out(features[HIDDEN], place, architecture)
     return features
 
 
@@ -61,7 +61,7 @@ def pool_windows(patches: Tensor) -> Tensor:
     return ((torch.stack(distances) / -2).softmax(-1).to(patches.dtype) @ patches).flatten(1)
 
 
-def _read(hidden: Tensor, place: int, architecture: Architecture) -> Features:
+def read_out(hidden: Tensor, place: int, architecture: Architecture) -> Features:
     tokens = functional.layer_norm(hidden, hidden.shape[-1:])
     patches = tokens[:, 1:]
     features = {patches_name(architecture): patches} if place == architecture.patch_block else {}

@@ -13,7 +13,7 @@ from spl_uad_hf.model import towers
 from spl_uad_hf.model.arithmetic import LINEAR_PARTS, Arithmetic
 from spl_uad_hf.model.attention import add_update
 from spl_uad_hf.model.branch import Branch
-from spl_uad_hf.model.features import HIDDEN, Features, _read, climb
+from spl_uad_hf.model.features import HIDDEN, Features, climb, read_out
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.model.towers import Block
 
@@ -87,7 +87,9 @@ class FrozenNetwork(nn.Module):
         for place, block in enumerate(blocks, start + 1):
             hidden = self._run(block, hidden)
             if self._is_read(place):
-                read = [_read(tokens, place, self.architecture) for tokens in self.arithmetic.decode(hidden).unbind()]
+                read = [
+                    read_out(tokens, place, self.architecture) for tokens in self.arithmetic.decode(hidden).unbind()
+                ]
                 features = [own | read[number % len(read)] for number, own in enumerate(features)]
         return hidden, features
 

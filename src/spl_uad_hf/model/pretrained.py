@@ -34,15 +34,23 @@ _PUSH_OPTIONS = ("private", "license", "token", "revision", "commit_message", "c
 
 
 class PretrainedDetector(PreTrainedModel):
-    """The half of `SPLUADModel` that deals with folders.
+    """The half of `SPLUADModel` that deals with folders."""
 
-    Attributes:
-        record: How the model was trained and calibrated: the content of `training.json`.
-    """
-
-    record: Record | None = None
     # The card that the model was opened with, and the settings and record which that card describes.
     _opened_card: tuple[Path, dict[str, Any], Record | None] | None = None
+
+    def __init__(self, config: SPLUADConfig) -> None:
+        super().__init__(config)
+        self._records: dict[str, Record | None] = {}
+
+    @property
+    def record(self) -> Record | None:
+        """How the active adapter was trained and calibrated: the content of `training.json`."""
+        return self._records.get(self.encoder.vision_model.active_name)
+
+    @record.setter
+    def record(self, record: Record | None) -> None:
+        self._records[self.encoder.vision_model.active_name] = record
 
     @classmethod
     def from_backbone(
@@ -153,6 +161,7 @@ class PretrainedDetector(PreTrainedModel):
         folder = layout.resolve_model(source)
         folder = folder / layout.ADAPTER_FOLDER if (folder / layout.CONFIG_FILE).exists() else folder
         files.add_adapter(self.encoder, folder, adapter_name, is_trainable)
+        self._records[adapter_name] = read_record(folder)
 
     def set_adapter(self, adapter_name: str) -> None:
         """Make one of the loaded adapters the active one."""
@@ -169,6 +178,9 @@ class PretrainedDetector(PreTrainedModel):
         record = record_for_weights(self.record, files.adapter_digest(self.encoder))
         write_record(folder, record)
         write_card(folder, values_of(self.settings, DetectorSettings), record)
+        # safetensors makes its files private, and a service often runs as another user than the one who trained.
+        for weights in folder.glob("*.safetensors"):
+            shutil.copymode(folder / layout.RECORD_FILE, weights)
 
     @classmethod
     def _around(cls, encoder: PreTrainedModel, settings: DetectorSettings) -> Self:

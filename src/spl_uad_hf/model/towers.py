@@ -39,7 +39,7 @@ class Norm:
 
 
 class Block(NamedTuple):
-    """The parts of a pre-norm transformer block, and the keys and values (heads, tokens, head width) of its prompts."""
+    """The parts of a pre-norm transformer block, and its prompts' (heads, tokens, head width) keys and values."""
 
     num_heads: int
     attention_norm: Norm

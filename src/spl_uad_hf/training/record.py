@@ -11,7 +11,7 @@ from datasets import Dataset, DatasetDict
 
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.hub.folder import STARTER
-from spl_uad_hf.hub.record import Record
+from spl_uad_hf.hub.record import Record, inherited
 from spl_uad_hf.labels import LABELS
 from spl_uad_hf.model.adapter.files import adapter_digest
 from spl_uad_hf.model.architecture import Architecture, values_of
@@ -61,11 +61,11 @@ def training_record(
     num_processes: int,
 ) -> Record:
     """Return the content of `training.json`."""
-    earlier = start.model.record or {}
+    earlier = inherited(start.model.record)
     types = (
         {*filter(None, splits["train"]["attack_type"]), *(cue.name for cue in start.cues)} if progress.step else set()
     )
-    return {
+    return earlier | {
         "weights_digest": adapter_digest(start.model.encoder),
         "recipe": settings.recipe,
         "settings": public_settings(settings, start),

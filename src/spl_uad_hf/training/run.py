@@ -139,7 +139,7 @@ def _new_accelerator(settings: TrainingSettings, output_dir: Path) -> Accelerato
 
 def _training_splits(data: Data, options: DataOptions | None) -> DatasetDict:
     is_loaded = isinstance(data, DatasetDict) and all("frames" in rows.column_names for rows in data.values())
-    loaded = data if is_loaded else load_faces(data, options, splits=[TRAIN, VALIDATION])
+    loaded: DatasetDict = data if is_loaded else load_faces(data, options, splits=[TRAIN, VALIDATION])
     splits = DatasetDict({name: loaded[name] for name in (TRAIN, VALIDATION) if name in loaded})
     check_for_training(splits)
     return splits

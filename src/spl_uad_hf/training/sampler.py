@@ -54,7 +54,7 @@ class BalancedSampler:
             view = int(rng.integers(self.settings.num_views or 2**62))
             if is_live:
                 partners = self._partners(attack) if rng.random() < self.settings.paired_share else ()
-                row = partners[rng.integers(len(partners))] if partners else self._item(LIVE, pair)
+                row = partners[int(rng.integers(len(partners)))] if partners else self._item(LIVE, pair)
                 draws.append(Draw(row, view, with_cues=bool(rng.random() < self.settings.cue_share)))
             else:
                 draws.append(Draw(attack, view))

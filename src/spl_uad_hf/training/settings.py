@@ -141,7 +141,8 @@ class TrainingSettings(Augmentation, Architecture):
             if fixed := sorted(_MODELS_OWN & overrides.keys()):
                 raise SettingsError(f"init_from keeps the trained model's own {', '.join(fixed)}. Leave that out.")
             values["learning_rate"] = values.get("learning_rate", cls.learning_rate) / FINE_TUNING_SLOWDOWN
-        return cls(**values | {"recipe": Path(recipe).stem} | _checked(overrides, "The settings"))
+        values["recipe"] = Path(recipe).stem
+        return cls(**values | _checked(overrides, "The settings"))
 
 
 def recipe_names() -> list[str]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import set_peft_model_state_dict
@@ -14,7 +15,7 @@ from transformers import PreTrainedModel
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, read_config
 from spl_uad_hf.model.adapter.config import SPLAdapterConfig
-from spl_uad_hf.model.adapter.layer import BRANCHES, PromptedTower
+from spl_uad_hf.model.adapter.layer import BRANCHES
 from spl_uad_hf.model.adapter.tuner import PEFT_PREFIX
 
 TOWERS = ("vision_model", "text_model")
@@ -115,7 +116,7 @@ def store_float32_config(path: Path) -> None:
     path.write_text(json.dumps(json.loads(path.read_bytes(), object_hook=cleaned), indent=2) + "\n", encoding="utf-8")
 
 
-def prompted_towers(encoder: PreTrainedModel) -> list[PromptedTower]:
+def prompted_towers(encoder: PreTrainedModel) -> list[Any]:
     return [getattr(encoder, name) for name in TOWERS]
 
 

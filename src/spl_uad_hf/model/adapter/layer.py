@@ -27,6 +27,7 @@ class PromptedTower(nn.Module, BaseTunerLayer):
     """
 
     adapter_layer_names = (BRANCHES,)
+    active_adapters: list[str]
 
     def __init__(self, base_layer: PreTrainedModel) -> None:
         super().__init__()

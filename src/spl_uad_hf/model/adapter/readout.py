@@ -9,6 +9,10 @@ from spl_uad_hf.model.features import FACE_WINDOWS, Features, patches_name, pool
 
 # A projection starts near zero: random weights that no training picture corrects would stay as noise in the score.
 INITIAL_STD = 1e-3
+# How fast each part learns at one learning rate. A saved model's weights mean nothing without these.
+POOLED_GAIN = 3
+PATCH_GAIN = 2
+LINEAR_HEAD_GAIN = 10
 
 
 class StandardLinear(nn.Module):
@@ -46,7 +50,7 @@ class PatchDetectors(nn.Module):
     def forward(self, patches: Tensor) -> Tensor:
         responses = functional.gelu(self.detect(patches) + self.bias)  # (batch, patches, count)
         pooled = torch.cat([responses.amax(1), responses.mean(1), pool_windows(responses)], dim=-1)
-        return functional.linear(pooled, self.weight) * pooled.shape[-1] ** -0.5
+        return functional.linear(pooled, self.weight) * (PATCH_GAIN * pooled.shape[-1] ** -0.5)
 
 
 class Readout(nn.Module):
@@ -61,11 +65,8 @@ class Readout(nn.Module):
         outputs = 1 if is_linear else architecture.projection_dim
         per_block = 2 + len(FACE_WINDOWS) * architecture.face_windows
         inputs = width * (per_block * len(architecture.readout_blocks) + (not self.extends_clip))
-        self.pooled = (
-            StandardLinear(inputs, outputs, INITIAL_STD, gain=inputs**-0.5 * (10 if is_linear else 1))
-            if inputs
-            else None
-        )
+        gain = LINEAR_HEAD_GAIN if is_linear else POOLED_GAIN
+        self.pooled = StandardLinear(inputs, outputs, INITIAL_STD, gain * inputs**-0.5) if inputs else None
         has_patches = architecture.patch_block is not None
         self.patches = PatchDetectors(width, architecture.num_patch_detectors, outputs) if has_patches else None
         self.origin = None if self.extends_clip else nn.Parameter(torch.randn(outputs) * (not is_linear))

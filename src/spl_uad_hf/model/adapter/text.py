@@ -19,11 +19,12 @@ INITIAL_LOGIT_SCALE = 10.0
 class TextBranch(nn.Module):
     """The context (equation 2), the prompts (equation 4), and the descriptions as tokens.
 
-    Tokens are saved, so a saved model needs no tokenizer. `describe` fills them, the class embeddings and the centres.
+    Tokens are saved, so a saved model needs no tokenizer. `generate_context` fills every buffer.
     """
 
     token_ids: Tensor
     token_counts: Tensor
+    frozen_features: Tensor
     class_embeddings: Tensor
 
     def __init__(
@@ -41,6 +42,7 @@ class TextBranch(nn.Module):
             "token_ids", torch.zeros(len(self.sentences), min(tower.max_tokens, MAX_TOKENS), dtype=torch.int32)
         )
         self.register_buffer("token_counts", torch.zeros(len(self.sentences), dtype=torch.int32))
+        self.register_buffer("frozen_features", torch.zeros(len(self.sentences), text_width))
         self.register_buffer("class_embeddings", torch.zeros(len(self.classes), text_width))
 
         is_used = settings.classifier == "text"
@@ -63,6 +65,10 @@ class TextBranch(nn.Module):
         counts = self.token_counts[rows]
         mask = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
         return self.token_ids[rows, : mask.shape[1]].long(), mask
+
+    def class_means(self, features: Tensor, classes: list[list[str]]) -> Tensor:
+        """Average features, which have a row for each of `sentences`, over each class's own."""
+        return torch.stack([features[[self.sentences.index(sentence) for sentence in own]].mean(0) for own in classes])
 
     def embeddings_of(self, family: str) -> Tensor:
         """Return the frozen embeddings of live and of a family's types."""

@@ -55,14 +55,14 @@ CUES = (
         "simulated_blend",
         DIGITAL,
         digital.self_blended,
-        0.36,
+        0.48,
         ("a soft copy blended over the face", "a feathered blending seam"),
     ),
     Cue(
         "simulated_edit",
         DIGITAL,
         digital.locally_edited,
-        0.24,
+        0.12,
         ("a warped eye, nose or mouth", "one part pasted out of place"),
     ),
     Cue(

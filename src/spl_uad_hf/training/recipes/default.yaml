@@ -14,11 +14,11 @@ box_jitter: 0.05
 flip: true
 degradation: 0.2
 widening: 0.25
-cue_share: 0.5
+cue_share: 0.25
 paired_share: 0.5
 
 num_train_epochs: 12
-batch_size: 64
+batch_size: 128
 learning_rate: 3.0e-3
 lr_scheduler_type: cosine
 warmup_share: 0.05
