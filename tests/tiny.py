@@ -22,7 +22,7 @@ TOWER = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
 TOY_LABELS = ("live", "physical", "live", "digital")
 
 
-def save_tiny_clip(folder):
+def save_tiny_clip(folder, seed=0):
     symbols = sorted(ByteLevel.alphabet())
     tokens = [*symbols, *(f"{symbol}</w>" for symbol in symbols), "<|startoftext|>", "<|endoftext|>"]
     CLIPTokenizer(vocab={token: index for index, token in enumerate(tokens)}, merges=[]).save_pretrained(folder)
@@ -33,7 +33,7 @@ def save_tiny_clip(folder):
         vision_config=TOWER | {"intermediate_size": 64, "image_size": IMAGE_SIZE, "patch_size": 8},
         projection_dim=16,
     )
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     _with_random_biases(CLIPModel(config)).save_pretrained(folder)
     return folder
 

@@ -43,7 +43,7 @@ class Fusion:
     def require_calibration(self) -> None:
         if self.threshold_source is None:
             raise ModelError(
-                "This model was never calibrated, so it has no threshold and gives no verdict. "
+                "These weights were never calibrated, so the model has no threshold and gives no verdict. "
                 "Train it with `spl-uad train`, or fit a threshold with `spl-uad calibrate`."
             )
 

@@ -63,7 +63,7 @@ def test_a_port_in_use_is_named(capsys):
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "fastapi", None)
     assert main(["serve"]) == 2
-    assert "spl-uad-hf[serve]" in capsys.readouterr().err
+    assert ".[serve]" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])

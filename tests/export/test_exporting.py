@@ -112,6 +112,6 @@ def test_an_export_overwrites_nothing_and_is_not_exported_again(exports, trained
 def test_a_missing_extra_is_named(exports, trained_model, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert main(["export", f"--model={trained_model}", f"--output_dir={tmp_path}"]) == 2
-    assert "spl-uad-hf[onnx]" in capsys.readouterr().err
-    with pytest.raises(spl_uad_hf.SPLUADError, match=r"spl-uad-hf\[onnx\]"):
+    assert ".[onnx]" in capsys.readouterr().err
+    with pytest.raises(spl_uad_hf.SPLUADError, match=r"\[onnx\]"):
         onnx_runtime.OnnxRuntime(exports["fp32"])

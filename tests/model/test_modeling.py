@@ -142,9 +142,9 @@ def test_the_default_config_is_clip_vit_b16():
     assert (vision.patch_size, vision.hidden_size, vision.num_hidden_layers) == (16, 768, 12)
 
 
-@pytest.mark.parametrize(("labels", "families"), [([2], [0]), ([1], [2])])
+@pytest.mark.parametrize(("labels", "families"), [([2], [0]), ([1], [2]), ([1, 1], [0, 0]), ([[1]], [[0]])])
 def test_labels_outside_the_contract_are_refused(model, labels, families):
-    with pytest.raises(DataError, match="these hold"):
+    with pytest.raises(DataError, match=r"labels|families"):
         model(random_pixels(1), labels=torch.tensor(labels), families=torch.tensor(families))
 
 

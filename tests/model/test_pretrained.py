@@ -8,11 +8,11 @@ from safetensors.torch import load_file, save_file
 from skimage.data import astronaut
 from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassification
 
-from spl_uad_hf import SPLUADImageProcessor, SPLUADModel
+from spl_uad_hf import Detector, SPLUADImageProcessor, SPLUADModel, calibrate_model
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.model.backbones import DEFAULT_BACKBONE, load_backbone
-from tests.tiny import random_pixels
+from tests.tiny import random_pixels, save_tiny_clip, shake
 
 PIXELS = random_pixels(2)
 WEIGHTS = [("", "model.safetensors"), ("adapter", "adapter_model.safetensors")]
@@ -56,6 +56,29 @@ def test_truncated_weights_are_refused(folder, part, name):
 
 def test_whoever_can_read_the_config_can_read_the_weights(folder):
     assert len({path.stat().st_mode for path in folder.rglob("*") if path.is_file()}) == 1
+
+
+def test_an_adapter_refuses_another_backbone(trained_model, tmp_path):
+    other = save_tiny_clip(tmp_path, seed=1)
+    with pytest.raises(ModelError, match="other backbone weights"):
+        SPLUADModel.from_pretrained(trained_model / "adapter", backbone=other)
+    with pytest.raises(ModelError, match="other backbone weights"):
+        SPLUADModel.from_backbone(other).load_adapter(trained_model, "trained")
+
+
+def test_changed_weights_lose_their_threshold_until_they_are_calibrated(trained_model, toy_manifest, tmp_path):
+    shake(SPLUADModel.from_pretrained(trained_model)).save_pretrained(tmp_path / "changed")
+    with pytest.raises(ModelError, match="spl-uad calibrate"):
+        Detector.from_pretrained(tmp_path / "changed")
+    calibrate_model(toy_manifest, tmp_path / "calibrated", model=tmp_path / "changed")
+    assert Detector.from_pretrained(tmp_path / "calibrated").predict(astronaut()).attack_score is not None
+
+
+def test_a_mistyped_backbone_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    with pytest.raises(ModelError, match="does not exist"):
+        SPLUADModel.from_backbone("models/clpi")
 
 
 def test_a_newer_format_is_refused(folder):

@@ -18,11 +18,11 @@ from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.training import checkpoints
 from spl_uad_hf.training.objective import Objective
-from tests.tiny import random_pixels, write_toy_manifest
+from tests.tiny import random_pixels, save_tiny_clip, write_toy_manifest
 from tests.training.weights import assert_same_weights
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
-RUN = {"max_steps": 6, "save_steps": 2, "eval_steps": 2, "weight_averaging": 0.9}
+RUN = {"max_steps": 6, "save_steps": 2, "eval_steps": 2}
 
 
 def after_calls(monkeypatch, owner, name, count, fault):
@@ -83,6 +83,12 @@ def test_a_checkpoint_holds_the_adapter_and_the_optimiser_alone(unfinished):
         assert all(tensor.isfinite().all() for tensor in tensors.values())
 
 
+def test_a_checkpoint_does_not_judge_at_its_parents_threshold(quick_train, trained_model, tmp_path):
+    quick_train(init_from=trained_model)
+    checkpoint = SPLUADModel.from_pretrained(tmp_path / "model" / "checkpoint-3")
+    assert checkpoint.fusion.threshold_source is None
+
+
 def test_a_checkpoint_resumes_into_another_folder(unfinished, quick_train, tmp_path):
     quick_train("resumed", resume_from_checkpoint=unfinished / "checkpoint-2", **RUN)
     quick_train("unbroken", **RUN)
@@ -90,7 +96,7 @@ def test_a_checkpoint_resumes_into_another_folder(unfinished, quick_train, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "count", "intact"), [(checkpoints, "save_file", 4, 2), (SPLUADModel, "save_adapter", 0, 6)]
+    ("owner", "name", "count", "intact"), [(checkpoints, "save_file", 3, 2), (SPLUADModel, "save_adapter", 0, 6)]
 )
 def test_a_full_disk_leaves_the_last_checkpoint(quick_train, tmp_path, monkeypatch, owner, name, count, intact):
     with monkeypatch.context() as patch:
@@ -110,6 +116,8 @@ def test_an_unfinished_run_is_neither_overwritten_nor_resumed_as_another(unfinis
         quick_train(resume_from_checkpoint="latest", seed=1, **RUN)
     with pytest.raises(TrainingError, match="other data"):
         quick_train(data=write_toy_manifest(tmp_path / "data", seed=1), resume_from_checkpoint="latest", **RUN)
+    with pytest.raises(TrainingError, match="other weights"):
+        quick_train(backbone=save_tiny_clip(tmp_path / "clip", seed=1), resume_from_checkpoint="latest", **RUN)
     with pytest.raises(TrainingError, match="not a checkpoint"):
         quick_train("new", resume_from_checkpoint=tmp_path / "mistyped", **RUN)
 

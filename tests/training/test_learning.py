@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 from spl_uad_hf import Detector, SPLUADModel, load_faces
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.model.backbones import load_backbone
+from tests.data.made_up import write_picture
 from tests.tiny import TOY_LABELS, random_pixels, toy_picture, write_toy_manifest
 from tests.training.weights import adapter_weights, assert_same_weights
 
@@ -52,11 +54,28 @@ def test_a_baseline_trains_only_its_own_parameters(quick_train, recipe, learns):
 
 
 def test_zero_shot_only_calibrates_and_needs_aligned_towers(quick_train, tiny_pair):
-    model = quick_train(recipe="zero-shot", max_steps=None)
+    model = quick_train(recipe="zero-shot")
+    assert model.record["steps"] == 0
     assert not model.branch_parameters("physical")
     assert model.fusion.threshold_source == "EER on validation"
     with pytest.raises(SettingsError, match="aligned"):
         quick_train("pair", recipe="zero-shot", max_steps=None, backbone=tiny_pair)
+
+
+def test_random_prompts_are_never_calibrated(quick_train):
+    with pytest.raises(SettingsError, match="random weights"):
+        quick_train(max_steps=0)
+
+
+def test_a_persons_folder_is_not_published_as_an_attack_type(quick_train, tmp_path):
+    rng = np.random.default_rng(0)
+    for folder in ("live/bob", "live/carol", "digital/Alice Smith", "digital/dan_jones", "physical/print"):
+        for number in range(3):
+            write_picture(tmp_path / "data" / folder / f"{number}.png", toy_picture(folder.partition("/")[0], rng))
+    model = quick_train(data=load_faces(tmp_path / "data", cropped=True), cue_share=0)
+    assert model.record["trained_types"] == ["other", "print"]
+    for name in ("README.md", "training.json"):
+        assert not re.search("alice|jones", (tmp_path / "model" / name).read_text(encoding="utf-8"), re.IGNORECASE)
 
 
 def test_the_seed_fixes_the_weights(quick_train, tmp_path):
@@ -119,13 +138,13 @@ def test_validation_chooses_the_checkpoint(quick_train, tmp_path, monkeypatch):
         return fusion, metrics | {"auc": next(aucs)}
 
     monkeypatch.setattr(Validation, "run", scripted)
-    constant = {"eval_steps": 1, "lr_scheduler_type": "constant", "warmup_share": 0, "weight_averaging": 0}
+    constant = {"eval_steps": 1, "lr_scheduler_type": "constant", "warmup_share": 0}
     longer, shorter = quick_train("longer", **constant), quick_train("shorter", max_steps=2, **constant)
     assert (longer.record["best_step"], longer.fusion) == (2, shorter.fusion)
     assert_same_weights(tmp_path / "longer", tmp_path / "shorter")
 
 
-@pytest.mark.parametrize(("size", "source"), [(2, "train"), (12, "validation")])
+@pytest.mark.parametrize(("size", "source"), [(2, "train, for the physical branch alone"), (12, "validation")])
 def test_a_dataset_smaller_than_a_batch_trains_and_calibrates(quick_train, tmp_path, size, source):
     manifest = write_toy_manifest(tmp_path / "data", {"train": size})
     assert (

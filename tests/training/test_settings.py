@@ -31,6 +31,7 @@ def test_a_users_recipe_extends_ours(tmp_path):
         ("--cue_share 2", "0 to 1"),
         ("--learning_rate .nan", "learning_rate is nan"),
         ("--init_from starter --backbone other", "keeps the trained model's own backbone"),
+        ("--report_to [tensorbord]", "no installed tracker"),
         ("--feature_cache features", "num_views"),
         ("--batch_size 2 --gradient_accumulation_steps 3", "3 part"),
     ],
@@ -40,9 +41,32 @@ def test_a_wrong_option_gets_one_message(toy_manifest, tmp_path, capsys, options
     assert message in capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.parametrize(
+    ("text", "overrides", "expected"),
+    [
+        ("mixed_precision: no", {}, {"mixed_precision": "no"}),
+        ("max_steps: 5", {"num_train_epochs": 2}, {"max_steps": None}),
+        ("init_from: starter", {}, {"learning_rate": pytest.approx(6e-4)}),
+        ("learning_rate: 0.1", {"init_from": "starter"}, {"learning_rate": 0.1}),
+    ],
+)
+def test_a_recipe_means_what_its_author_meant(tmp_path, text, overrides, expected):
+    (tmp_path / "mine.yaml").write_text(f"extends: small\n{text}\n")
+    settings = TrainingSettings.from_recipe(tmp_path / "mine.yaml", **overrides)
+    assert {name: getattr(settings, name) for name in expected} == expected
+
+
+def test_a_model_goes_on_with_its_own_recipe(quick_train, tmp_path):
+    quick_train(recipe="paper", max_steps=1)
+    settings = TrainingSettings.from_recipe(init_from=tmp_path / "model")
+    assert (settings.recipe, settings.learning_rate) == ("paper", pytest.approx(2e-7))
+
+
 def test_a_mistyped_setting_is_refused():
     with pytest.raises(SettingsError, match="learning_rat"):
         TrainingSettings.from_recipe(learning_rat=0.1)
+    with pytest.raises(SettingsError, match="batch_size needs a value"):
+        TrainingSettings.from_recipe(batch_size=None)
 
 
 @pytest.mark.parametrize(("capabilities", "expected"), [({"avx2": True}, "no"), ({"avx512_bf16": True}, "bf16")])

@@ -10,14 +10,16 @@ from jsonargparse import ArgumentParser, Namespace
 from spl_uad_hf.cli.data_options import add_data_arguments, read_data_arguments
 from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.hub.upload import check_destination, upload_model
-from spl_uad_hf.training.settings import DEFAULT_RECIPE, TrainingSettings, recipe_names
+from spl_uad_hf.training.settings import TrainingSettings, recipe_names
 
 _SETTINGS = {each.name for each in fields(TrainingSettings)} - {"recipe"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--output_dir", required=True, help="Where the checkpoints and the model go")
-    parser.add_argument("--recipe", default=DEFAULT_RECIPE, help=f"{', '.join(recipe_names())}, or a YAML file")
+    parser.add_argument(
+        "--recipe", help=f"{', '.join(recipe_names())}, or a YAML file. With --init_from, that model's"
+    )
     parser.add_argument("--push_to_hub", action="store_true", help="Publish the finished model, as push does")
     parser.add_argument("--hub_model_id", help="Where to publish it: org/name. A new repository is private")
     add_data_arguments(parser)

@@ -45,11 +45,16 @@ def resolve_model(
     if not (isinstance(model, str) and HUB_ID.fullmatch(model)):
         raise ModelError(f"The folder {model} does not exist. Check the path, or give a Hub id such as org/name.")
     # A slip in runs/model must not fetch a stranger's model of that name.
-    if path.parent.is_dir() and revision is None:
+    if is_path(model) and revision is None:
         raise ModelError(
             f"The folder {model} does not exist. Check the path. If you mean a Hub id, give a revision, such as main."
         )
     return _download(model, revision, token, hub_options)
+
+
+def is_path(name: str) -> bool:
+    """Tell whether a name that is no folder was meant as one, and so must not be looked for on the Hub."""
+    return not HUB_ID.fullmatch(name) or Path(name).parent.is_dir()
 
 
 def pinned_revision(repo_id: str, revision: str | None, **hub_options: Any) -> str:

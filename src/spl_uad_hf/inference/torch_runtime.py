@@ -49,5 +49,5 @@ def choose_device(name: str | None) -> torch.device:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError) as error:
-        raise SettingsError(f"The device {name!r} cannot be used: {error}. Try cpu.") from error
+        raise SettingsError(f"The device {name!r} cannot be used: {str(error).partition('.')[0]}. Try cpu.") from error
     return device

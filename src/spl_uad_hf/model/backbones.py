@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, VisionTextDualEncoderModel
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.hub.folder import pinned_revision
+from spl_uad_hf.hub.folder import is_path, pinned_revision
 from spl_uad_hf.model.adapter.tuner import refuse_mismatch
 
 DEFAULT_BACKBONE = "openai/clip-vit-base-patch16"
@@ -55,6 +56,8 @@ def _parts(name: str) -> list[tuple[str, str | None]]:
     parts: list[tuple[str, str | None]] = []
     for part in [name] if Path(name).is_dir() else name.split("+"):
         source, _, revision = (part, "", "") if Path(part).is_dir() else part.partition("@")
+        if not (revision or Path(source).is_dir()) and is_path(source):
+            raise ModelError(f"The backbone's folder {source} does not exist.")
         parts.append((source, revision or None))
     return parts
 
@@ -71,7 +74,7 @@ def _load_model(
             output_loading_info=True,
             **hub_options,
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise ModelError(
             f"The backbone {source} cannot be opened. Check the name and the network, or give a local folder. "
             f"The cause: {str(error).splitlines()[0]}"

@@ -72,7 +72,7 @@ class Branch:
         features, pooled, last = self._finish_tower(shared)
         # The score is a small difference of cosines, which half precision would round away.
         with torch.autocast(pooled.device.type, enabled=False):
-            feature = self.last_feature = self.image.readout(features, last.float())  # EXPERIMENT
+            feature = self.image.readout(features, last.float())
             if self.class_vectors is None:
                 return BranchOutput(feature.expand(-1, len(self.types)), pooled)
             return BranchOutput(functional.normalize(feature, dim=-1) @ self.class_vectors.T, pooled)

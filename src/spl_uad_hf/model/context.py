@@ -15,6 +15,8 @@ from spl_uad_hf.model.adapter.text import TextBranch, frozen_text_features
 def generate_context(encoder: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, seed: int = 0) -> None:
     """Give a dual encoder's active adapter its tokens, class embeddings and centres. A new adapter needs it once."""
     tower = towers.text_tower(encoder.text_model.base_layer)
+    image = encoder.vision_model
+    image.settings[image.active_name].backbone_sample = towers.weight_sample(image.base_layer)
     for family in FAMILIES:
         text: TextBranch = encoder.text_model.branch(family)
         _store_tokens(text, tokenizer)

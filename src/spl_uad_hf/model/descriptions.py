@@ -38,10 +38,11 @@ def attack_types(descriptions: Descriptions, family: str) -> list[str]:
 def _types(family: dict) -> dict[str, list[str]]:
     types: dict[str, list[str]] = {}
     for group in family["groups"].values():
-        for name, own in group["types"].items():
+        for key, own in group["types"].items():
+            name = str(key).strip().casefold()  # As the data's types are.
             if name == LIVE or name in types:
                 raise TypeError(f"the class {name!r} is described twice")
-            types[str(name)] = _sentences(family["sentences"]) + _sentences(group["sentences"]) + _sentences(own)
+            types[name] = _sentences(family["sentences"]) + _sentences(group["sentences"]) + _sentences(own)
     if not types:
         raise TypeError("a family has no type")
     return types

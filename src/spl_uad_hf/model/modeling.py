@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, PreTrainedModel
 from transformers.utils import ModelOutput
 
-from spl_uad_hf.errors import ModelError
+from spl_uad_hf.errors import DataError, ModelError
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.media.crops import CropSettings
@@ -125,6 +125,8 @@ class SPLUADModel(PretrainedDetector):
 
         loss = None
         if targets is not None:
+            if not targets.is_attack.shape == targets.families.shape == rows.shape:
+                raise DataError(f"labels and families need one value for each of the {len(rows)} pictures.")
             plain = {PLAIN: shared[PLAIN][rows]} if PLAIN in shared else {}
             switched_on = {family: branches[family] for family in self.fusion.branches}
             loss = sample_losses(switched_on, output_on, plain, targets).mean()

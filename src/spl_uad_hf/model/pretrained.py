@@ -3,6 +3,7 @@
 import os
 import shutil
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -14,6 +15,7 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel
 
 from spl_uad_hf.errors import ModelError
+from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub import folder as layout
 from spl_uad_hf.hub.card import write_card
 from spl_uad_hf.hub.export import refuse_export
@@ -36,6 +38,7 @@ _PUSH_OPTIONS = ("private", "license", "token", "revision", "commit_message", "c
 class PretrainedDetector(PreTrainedModel):
     """The half of `SPLUADModel` that deals with folders."""
 
+    fusion: Fusion
     # The card that the model was opened with, and the settings and record which that card describes.
     _opened_card: tuple[Path, dict[str, Any], Record | None] | None = None
 
@@ -122,6 +125,7 @@ class PretrainedDetector(PreTrainedModel):
         push_options = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
         # transformers' own upload would be public, and would come before the processor and the card are written.
         repo_id = kwargs.pop("repo_id", folder.name) if kwargs.pop("push_to_hub", False) else None
+        self._update_record()
         self.config.update(values_of(self.settings, DetectorSettings))
         state = files.checkpoint_state(self, kwargs.pop("state_dict", None))
         # Under the names that the modules have now: transformers' renaming does not see through the wrappers.
@@ -153,6 +157,7 @@ class PretrainedDetector(PreTrainedModel):
 
     def save_adapter(self, folder: str | os.PathLike[str]) -> None:
         """Write the active adapter alone, as `PeftModel.from_pretrained` and `from_pretrained` read it."""
+        self._update_record()
         files.save_adapter(self.encoder, Path(folder))
         self._write_papers(Path(folder))
 
@@ -174,8 +179,15 @@ class PretrainedDetector(PreTrainedModel):
     def enable_adapters(self) -> None:
         files.set_enabled(self.encoder, True)
 
-    def _write_papers(self, folder: Path) -> None:
+    def _update_record(self) -> Record:
+        """Return the record of the weights as they are now. If they have changed, the threshold no longer holds."""
         record = record_for_weights(self.record, files.adapter_digest(self.encoder))
+        if record.get("changed_since_calibration"):
+            self.fusion = replace(self.fusion, threshold_source=None)
+        return record
+
+    def _write_papers(self, folder: Path) -> None:
+        record = self._update_record()
         write_record(folder, record)
         write_card(folder, values_of(self.settings, DetectorSettings), record)
         # safetensors makes its files private, and a service often runs as another user than the one who trained.

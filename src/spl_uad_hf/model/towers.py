@@ -116,6 +116,13 @@ def text_feature_width(encoder: PreTrainedModel) -> int:
     return encoder.config.projection_dim if towers_are_aligned(encoder) else encoder.config.text_config.hidden_size
 
 
+def weight_sample(image_model: PreTrainedModel) -> list[float]:
+    """Return two weights of each block. Unlike a hash, they still match in another dtype."""
+    return [
+        round(value, 6) for block in image_tower(image_model).blocks for value in block.expand.weight[0, :2].tolist()
+    ]
+
+
 def input_size(encoder: PreTrainedModel) -> int:
     """Return the side of the pictures that a dual encoder takes."""
     size = encoder.config.vision_config.image_size

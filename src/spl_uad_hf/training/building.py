@@ -1,5 +1,6 @@
 """The model that a run starts from, and which of its branches learn."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,35 +10,35 @@ from spl_uad_hf.labels import ATTACK, FAMILIES
 from spl_uad_hf.model.architecture import Architecture, values_of
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.descriptions import load_descriptions
-from spl_uad_hf.model.towers import towers_are_aligned
 from spl_uad_hf.training.cues.catalogue import CUES, Cue
 from spl_uad_hf.training.settings import TrainingSettings
 
 
 class Start(NamedTuple):
-    """A model, the families whose branch will be trained, those of them that never were, and the cues to simulate."""
+    """A model, the families whose branch will be trained, those of them that never were, the cues and the steps."""
 
     model: SPLUADModel
     trained: tuple[str, ...]
     new: tuple[str, ...]
     cues: tuple[Cue, ...]
+    num_steps: int
 
 
 def build_model(settings: TrainingSettings, labels: Collection[str], num_steps: int) -> Start:
     """Return the model for a training split with these labels, with its idle branches frozen or switched off."""
     model = SPLUADModel.from_pretrained(settings.init_from) if settings.init_from else _new(settings)
-    if not num_steps and not settings.init_from and not towers_are_aligned(model.encoder):
+    has_parameters = bool(model.branch_parameters(FAMILIES[0]))
+    if not num_steps and not settings.init_from and has_parameters:
         raise SettingsError(
-            "With no training step, as in the zero-shot recipe, the towers must be aligned already. "
-            "This backbone's never were: use a CLIP."
+            "With no training step, this model would judge with random weights. Give some steps. "
+            "The zero-shot recipe needs towers that are aligned already: use a CLIP."
         )
-    if num_steps and not model.branch_parameters(FAMILIES[0]):
-        raise SettingsError("These settings leave nothing to train. Leave out max_steps, or choose another recipe.")
 
     described = model.settings.descriptions
     cues = [cue for cue in CUES if settings.cue_share and cue.name in described[cue.family]]
     has_real = {family for family in FAMILIES if family in labels or ATTACK in labels}
-    experienced = set(model.fusion.branches if model.fusion.threshold_source else ())
+    was_trained = model.fusion.threshold_source or (model.record or {}).get("changed_since_calibration")
+    experienced = set(model.fusion.branches if was_trained else ())
     # Simulated attacks alone must not retrain a branch that may have learnt from real ones.
     kept = experienced - has_real
     trained = tuple(
@@ -46,13 +47,20 @@ def build_model(settings: TrainingSettings, labels: Collection[str], num_steps: 
     if kept and model.settings.shared_branch:
         raise SettingsError(f"This model's one branch would forget {kept.pop()} attacks. Add some to the data.")
 
+    least, most = settings.crop_width_range or (0, math.inf)
+    if not least <= model.crop.crop_width <= most:
+        raise SettingsError(
+            f"The model would judge crops {model.crop.crop_width} faces wide, and learn from {least} to {most}. "
+            "Give a crop_width_range that holds its crop_width."
+        )
+
     model.requires_grad_(False)
     for family in trained:
         for parameter in model.branch_parameters(family):
             parameter.requires_grad_(True)
     model.fusion = replace(model.fusion, branches=tuple(family for family in FAMILIES if family in {*trained, *kept}))
     new = tuple(family for family in trained if family not in experienced)
-    return Start(model, trained, new, tuple(cue for cue in cues if cue.family in trained))
+    return Start(model, trained, new, tuple(cue for cue in cues if cue.family in trained), num_steps * has_parameters)
 
 
 def _new(settings: TrainingSettings) -> SPLUADModel:

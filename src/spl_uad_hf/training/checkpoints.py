@@ -23,7 +23,7 @@ LATEST = "latest"
 STATE_FILE = "state.json"
 OPTIMIZER_FILE = "optimizer.safetensors"
 BEST_FILE = "best_adapter.safetensors"
-AVERAGE_FILE = "averaged_adapter.safetensors"
+_FINGERPRINTS = ("data", "descriptions", "weights to start from")
 
 
 @dataclass
@@ -37,7 +37,6 @@ class Progress:
         best_step: The step of `best`.
         scaler: The state of float16's gradient scaler.
         best: The adapter that validated best.
-        average: The mean adapter over the steps that are averaged.
     """
 
     identity: dict[str, Any]
@@ -46,7 +45,6 @@ class Progress:
     best_step: int | None = None
     scaler: dict[str, Any] = field(default_factory=dict)
     best: dict[str, Tensor] = field(default_factory=dict)
-    average: dict[str, Tensor] = field(default_factory=dict)
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
@@ -70,7 +68,7 @@ def save_checkpoint(
 ) -> None:
     """Write a checkpoint whole, and only then remove the older ones."""
     older, target = list_checkpoints(output_dir), output_dir / f"checkpoint-{progress.step}"
-    state = {name: value for name, value in vars(progress).items() if name not in ("best", "average")}
+    state = {name: value for name, value in vars(progress).items() if name != "best"}
     moments = {
         f"{number}.{name}": tensor.cpu()
         for number, own in optimizer.state_dict()["state"].items()
@@ -79,12 +77,8 @@ def save_checkpoint(
     try:
         with atomic_folder(target) as folder:
             files.save_adapter(model.encoder, folder)
-            for name, tensors in (
-                (OPTIMIZER_FILE, moments),
-                (BEST_FILE, progress.best),
-                (AVERAGE_FILE, progress.average),
-            ):
-                save_file(tensors, folder / name)
+            save_file(moments, folder / OPTIMIZER_FILE)
+            save_file(progress.best, folder / BEST_FILE)
             (folder / STATE_FILE).write_text(json.dumps({"format_version": FORMAT_VERSION, **state}), encoding="utf-8")
     except (OSError, SafetensorError) as error:
         raise TrainingError(
@@ -102,7 +96,7 @@ def load_checkpoint(
     del state["format_version"]
     for name, value in state["identity"].items():
         if identity.get(name, value) != value:
-            difference = "other data" if name == "data" else f"{name} {value!r}, not {identity[name]!r}"
+            difference = f"other {name}" if name in _FINGERPRINTS else f"{name} {value!r}, not {identity[name]!r}"
             raise TrainingError(
                 f"{folder} was trained with {difference}. Resume with the same options, or start anew."
             )
@@ -113,7 +107,7 @@ def load_checkpoint(
             number, _, name = key.partition(".")
             moments.setdefault(int(number), {})[name] = tensor
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-        return Progress(**state, best=load_file(folder / BEST_FILE), average=load_file(folder / AVERAGE_FILE))
+        return Progress(**state, best=load_file(folder / BEST_FILE))
     except (OSError, SafetensorError) as error:
         raise TrainingError(f"The checkpoint {folder} is damaged: {error}") from error
 

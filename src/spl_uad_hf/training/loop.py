@@ -91,7 +91,6 @@ class Loop:
                 accelerator.log({"loss": loss}, step=progress.step)
                 bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 bar.update()
-                self._average(progress)
                 is_last = progress.step == self.num_steps
                 if is_last or progress.step % eval_steps == 0:
                     self._validate(progress)
@@ -132,22 +131,11 @@ class Loop:
         optimizer.zero_grad()
         return float(loss)
 
-    def _average(self, progress: Progress) -> None:
-        first = self.num_steps - int(self.settings.weight_averaging * self.num_steps)
-        if (count := progress.step - first) < 1:
-            return
-        state = adapter_state(self.model.encoder)
-        progress.average = {
-            name: progress.average.get(name, tensor).lerp(tensor, 1 / count) if tensor.is_floating_point() else tensor
-            for name, tensor in state.items()
-        }
-        if progress.step == self.num_steps:
-            set_adapter_state(self.model.encoder, progress.average)
-
     def _validate(self, progress: Progress) -> None:
         fusion, metrics = self.validation.run(self.model)
         figures = {"auc": metrics["auc"], "eer": metrics["eer"]}
-        logger.info("Step %d: %s AUC %.4f, EER %.4f.", progress.step, self.validation.source, *figures.values())
+        if self.accelerator.is_main_process:
+            logger.info("Step %d: %s AUC %.4f, EER %.4f.", progress.step, self.validation.source, *figures.values())
         self.accelerator.log(figures, step=progress.step)
         # Of equals, the later has learnt more from the simulated attacks, which validation does not hold.
         if all(figures["auc"] >= earlier["auc"] for earlier in progress.history):

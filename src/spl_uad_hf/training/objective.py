@@ -23,11 +23,9 @@ class Objective(nn.Module):
         cache: Of frozen features.
     """
 
-    def __init__(
-        self, model: SPLUADModel, families: Sequence[str], cache: FeatureCache | None, contrastive_weight: float = 0
-    ) -> None:
+    def __init__(self, model: SPLUADModel, families: Sequence[str], cache: FeatureCache | None) -> None:
         super().__init__()
-        self.model, self.families, self.cache, self.contrastive_weight = model, families, cache, contrastive_weight
+        self.model, self.families, self.cache = model, families, cache
 
     def forward(self, load_part: Callable[[], Part]) -> Tensor:
         """Return this part's share of the step's mean loss. The part comes wrapped, as DDP would copy its tensors."""
@@ -37,19 +35,11 @@ class Objective(nn.Module):
         shared = frozen_features(self.model, [sample.shot for sample in samples], self.cache)
         columns = zip(*(sample[1:] for sample in samples), strict=True)
         targets = Targets(*(torch.tensor(column, device=self.model.device) for column in columns))
-        extra = []
 
         def run(family: str, rows: Tensor) -> BranchOutput:
-            output = branches[family](take_rows(shared, rows))
-            if self.contrastive_weight:  # EXPERIMENT
-                unit = torch.nn.functional.normalize(branches[family].last_feature, dim=-1)
-                live = ~targets.is_attack[rows]
-                similarity = (unit @ unit.T / 0.1).masked_fill(torch.eye(len(unit), dtype=torch.bool), -1e4)
-                pairs = similarity.log_softmax(-1)[live][:, live].fill_diagonal_(0)
-                extra.append(-self.contrastive_weight * pairs.sum() / max(1, int(live.sum()) - 1))
-            return output
+            return branches[family](take_rows(shared, rows))
 
-        return (sample_losses(branches, run, shared, targets).sum() + sum(extra)) / part.step_size
+        return sample_losses(branches, run, shared, targets).sum() / part.step_size
 
     @torch.no_grad()
     def _hardest(self, candidates: list[list[Sample]], branches: Mapping[str, Branch]) -> list[Sample]:

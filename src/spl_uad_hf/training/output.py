@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -43,9 +43,10 @@ def claimed(output_dir: Path, checkpoint_name: str | None) -> Iterator[None]:
         for leftover in output_dir.glob(".partial-*/"):
             shutil.rmtree(leftover)
         yield
-        # Safe to remove: whoever gets a new lock next finds a finished model.
-        (output_dir / LOCK_FILE).unlink(missing_ok=True)
     finally:
+        if not list_checkpoints(output_dir) or (output_dir / layout.CONFIG_FILE).exists():
+            with suppress(OSError):  # Windows cannot remove a file that is held.
+                (output_dir / LOCK_FILE).unlink()
         lock.release()
 
 

@@ -1,10 +1,11 @@
 """What a run writes down about itself, with no path of the machine that it ran on."""
 
 import json
+import unicodedata
 from collections import Counter
 from dataclasses import asdict
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from datasets import Dataset, DatasetDict
@@ -15,6 +16,7 @@ from spl_uad_hf.hub.record import Record, inherited
 from spl_uad_hf.labels import LABELS
 from spl_uad_hf.model.adapter.files import adapter_digest
 from spl_uad_hf.model.architecture import Architecture, values_of
+from spl_uad_hf.model.descriptions import Descriptions
 from spl_uad_hf.training.building import Start
 from spl_uad_hf.training.checkpoints import Progress
 from spl_uad_hf.training.frozen import fingerprint
@@ -36,7 +38,7 @@ def public_settings(settings: TrainingSettings, start: Start) -> dict[str, Any]:
     values |= {"backbone": model.settings.backbone_name or LOCAL, "crop_width": model.crop.crop_width}
     for name in ("descriptions", "feature_cache", "resume_from_checkpoint"):
         values[name] = values[name] and LOCAL
-    if settings.init_from and settings.init_from != STARTER and Path(settings.init_from).exists():
+    if settings.init_from and settings.init_from != STARTER and Path(settings.init_from).expanduser().exists():
         values["init_from"] = LOCAL
     return dict(json.loads(json.dumps(values)))
 
@@ -48,6 +50,7 @@ def run_identity(settings: TrainingSettings, start: Start, splits: DatasetDict) 
     data = fingerprint([[list(rows[column]) for column in columns] for rows in splits.values()])
     return values | {
         "data": data,
+        "weights to start from": fingerprint(start.model.settings.backbone_sample, start.model.fusion),
         "descriptions": fingerprint(json.dumps(start.model.settings.descriptions, sort_keys=True)),
     }
 
@@ -62,9 +65,8 @@ def training_record(
 ) -> Record:
     """Return the content of `training.json`."""
     earlier = inherited(start.model.record)
-    types = (
-        {*filter(None, splits["train"]["attack_type"]), *(cue.name for cue in start.cues)} if progress.step else set()
-    )
+    descriptions = start.model.settings.descriptions
+    types = {*filter(None, public_types(splits["train"], descriptions)), *(cue.name for cue in start.cues)}
     return earlier | {
         "weights_digest": adapter_digest(start.model.encoder),
         "recipe": settings.recipe,
@@ -74,16 +76,31 @@ def training_record(
         "steps": progress.step,
         "best_step": progress.best_step,
         "history": progress.history,
-        "data": {split: _counts(rows) for split, rows in splits.items()},
-        "trained_types": sorted(types | set(earlier.get("trained_types", []))),
+        "data": {split: _counts(rows, descriptions) for split, rows in splits.items()},
+        "trained_types": sorted((types if progress.step else set()) | set(earlier.get("trained_types", []))),
         "calibration": {"num_live": metrics["num_live"], "num_attack": metrics["num_attack"], "metrics": metrics},
         "results": [],
     }
 
 
-def _counts(rows: Dataset) -> dict[str, dict[str, int]]:
+def public_types(rows: Dataset, descriptions: Descriptions) -> list[str | None]:
+    """Return each row's attack type. An undescribed one that is a folder's name may be a person's, and is "other"."""
+    described = {name for classes in descriptions.values() for name in classes}
+
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
+
+    def is_private(name: str, path: str) -> bool:
+        return name not in described and letters(name) in map(letters, PurePosixPath(path).parent.parts)
+
+    pairs = list(zip(rows["attack_type"], rows["path"], strict=True))
+    private = {name for name, path in pairs if name and is_private(name, path)}
+    return ["other" if name in private else name for name, _ in pairs]
+
+
+def _counts(rows: Dataset, descriptions: Descriptions) -> dict[str, dict[str, int]]:
     return {
         "labels": dict(Counter(LABELS[label] for label in rows["label"])),
-        "attack_types": dict(Counter(filter(None, rows["attack_type"]))),
+        "attack_types": dict(Counter(filter(None, public_types(rows, descriptions)))),
         "sources": dict(Counter(filter(None, rows["source"]))),
     }

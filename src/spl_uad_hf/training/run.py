@@ -4,11 +4,13 @@ import logging
 import math
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
+from accelerate.tracking import get_available_trackers
 from datasets import Dataset, DatasetDict
 
 from spl_uad_hf.data.audit import check_for_training, tabulate
@@ -92,7 +94,7 @@ def _train(
 
     torch.manual_seed(settings.seed)
     start = build_model(settings, set(rows["label"]), num_steps)
-    model = start.model.to(accelerator.device)
+    model, num_steps = start.model.to(accelerator.device), start.num_steps
     cache = exact_cache = None
     if settings.feature_cache:
         cache = FeatureCache(Path(settings.feature_cache), model, accelerator.mixed_precision, torch.float16)
@@ -101,7 +103,9 @@ def _train(
     parts = Parts(
         splits[TRAIN], sampler, settings, model.crop, model.settings.descriptions, start.cues, cache, num_parts
     )
-    validation = Validation(*_calibration_split(splits), model.fusion, start.trained, exact_cache)
+    validation = Validation(*_calibration_split(splits), start, exact_cache)
+    # Until it is fitted anew, so that a checkpoint gives no verdict at the threshold of other weights.
+    identity, model.fusion = run_identity(settings, start, splits), replace(model.fusion, threshold_source=None)
     logger.info(
         "Training the %s branch(es) for %d steps of %d pictures, on %d %s process(es), mixed precision: %s.",
         " and ".join(start.trained), num_steps, batch_size, accelerator.num_processes, accelerator.device.type,
@@ -111,19 +115,23 @@ def _train(
     accelerator.init_trackers("spl-uad")
     loop = Loop(
         accelerator,
-        Objective(model, start.trained, cache, settings.contrastive_weight),
+        Objective(model, start.trained, cache),
         parts,
         validation,
         settings,
         num_steps,
         output_dir,
     )
-    progress, model.fusion, metrics = loop.run(Progress(run_identity(settings, start, splits)), checkpoint, start.new)
+    progress, model.fusion, metrics = loop.run(Progress(identity), checkpoint, start.new)
     model.record = training_record(settings, start, splits, progress, metrics, accelerator.num_processes)
     return model
 
 
 def _new_accelerator(settings: TrainingSettings, output_dir: Path) -> Accelerator:
+    if unusable := set(settings.report_to) - {str(tracker) for tracker in get_available_trackers()}:
+        raise SettingsError(
+            f"report_to names {', '.join(sorted(unusable))}, which is no installed tracker. Install it."
+        )
     device = start_processes().device
     # Accelerate keeps the first run's precision for the life of the process, and refuses another.
     AcceleratorState._reset_state()

@@ -10,6 +10,8 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.hub.folder import resolve_model
+from spl_uad_hf.hub.record import read_record
 from spl_uad_hf.model.architecture import Architecture
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -26,7 +28,7 @@ _AT_LEAST_ONE = (
     "eval_steps",
     "save_steps",
 )
-_SHARES = ("warmup_share", "paired_share", "cue_share", "cue_intensity", "degradation", "widening", "weight_averaging")
+_SHARES = ("warmup_share", "paired_share", "cue_share", "cue_intensity", "degradation", "widening")
 
 
 @dataclass(kw_only=True)
@@ -71,8 +73,6 @@ class TrainingSettings(Augmentation, Architecture):
         warmup_share: The share of the run in which the learning rate rises from zero.
         weight_decay: Decoupled weight decay.
         max_grad_norm: Each branch's gradient is clipped to this norm.
-        weight_averaging: Keep the mean of the weights over this last share of the run.
-        contrastive_weight: The weight of a term that draws live faces together and attacks away.
         paired_share: How often an attack comes with a live face of the same subject, or else the same source.
         cue_share: The share of a batch's live faces that are also made into simulated attacks. 0 switches CAA off.
         cue_candidates: How many simulated attacks are made from such a face. The hardest is trained on.
@@ -100,8 +100,6 @@ class TrainingSettings(Augmentation, Architecture):
     warmup_share: float = 0.0
     weight_decay: float = 0.0
     max_grad_norm: float = 1.0
-    weight_averaging: float = 0.0
-    contrastive_weight: float = 0.0
     paired_share: float = 0.0
     cue_share: float = 0.0
     cue_candidates: int = 2
@@ -134,22 +132,36 @@ class TrainingSettings(Augmentation, Architecture):
         return self.crop_width_range or (self.crop_width, self.crop_width)
 
     @classmethod
-    def from_recipe(cls, recipe: str | os.PathLike[str] = DEFAULT_RECIPE, **overrides: Any) -> Self:
-        """Return the settings of a recipe, by name or as a YAML file, with some of them replaced."""
-        values = _read_recipe(os.fspath(recipe))
-        if overrides.get("init_from"):
-            if fixed := sorted(_MODELS_OWN & overrides.keys()):
+    def from_recipe(cls, recipe: str | os.PathLike[str] | None = None, **overrides: Any) -> Self:
+        """Return the settings of a recipe, by name or as a YAML file, with some of them replaced.
+
+        By default, the recipe is that of `init_from`'s model, or else `default`.
+        """
+        overrides = _checked(overrides, "The settings")
+        recipe = os.fspath(recipe or _recipe_of(overrides.get("init_from")))
+        inherited, own = _read_recipe(recipe)
+        if "num_train_epochs" in overrides:
+            overrides.setdefault("max_steps", None)
+        chosen = own | overrides
+        if chosen.get("init_from"):
+            if fixed := sorted(_MODELS_OWN & chosen.keys()):
                 raise SettingsError(f"init_from keeps the trained model's own {', '.join(fixed)}. Leave that out.")
-            values["learning_rate"] = values.get("learning_rate", cls.learning_rate) / FINE_TUNING_SLOWDOWN
-        values["recipe"] = Path(recipe).stem
-        return cls(**values | _checked(overrides, "The settings"))
+            inherited["learning_rate"] = inherited.get("learning_rate", cls.learning_rate) / FINE_TUNING_SLOWDOWN
+        inherited["recipe"] = Path(recipe).stem
+        return cls(**inherited | chosen)
 
 
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
 
-def _read_recipe(recipe: str) -> dict[str, Any]:
+def _recipe_of(model: str | None) -> str:
+    record = read_record(resolve_model(model)) if model else None
+    return record["recipe"] if record and record.get("recipe") in recipe_names() else DEFAULT_RECIPE
+
+
+def _read_recipe(recipe: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the values that come from the package's recipes, and those from a file of the user's."""
     path = RECIPES / f"{recipe}.yaml" if recipe in recipe_names() else Path(recipe)
     if not path.is_file():
         raise SettingsError(f"There is no recipe {recipe!r}. Give a YAML file or one of {', '.join(recipe_names())}.")
@@ -162,7 +174,8 @@ def _read_recipe(recipe: str) -> dict[str, Any]:
     base = values.pop("extends", None)
     if base is not None and base not in recipe_names():
         raise SettingsError(f"The recipe {recipe} extends {base!r}. Choose one of {', '.join(recipe_names())}.")
-    return (_read_recipe(base) if base else {}) | _checked(values, f"The recipe {recipe}")
+    inherited, own = _read_recipe(base)[0] if base else {}, _checked(values, f"The recipe {recipe}")
+    return (inherited | own, {}) if recipe in recipe_names() else (inherited, own)
 
 
 def _checked(values: dict[str, Any], origin: str) -> dict[str, Any]:
@@ -170,6 +183,12 @@ def _checked(values: dict[str, Any], origin: str) -> dict[str, Any]:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(TrainingSettings)
     plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+    if plain.get("mixed_precision") is False:
+        plain["mixed_precision"] = "no"  # As YAML reads it.
+    if empty := [
+        name for name, value in plain.items() if value is None and getattr(TrainingSettings, name, 0) is not None
+    ]:
+        raise SettingsError(f"{origin}: {empty[0]} needs a value.")
     try:
         parsed = parser.parse_object(plain)
     except ArgumentError as error:

@@ -1,7 +1,6 @@
 """Score the validation split with the model in training, and fit its fusion there."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,16 @@ from datasets import Dataset
 from numpy.typing import NDArray
 
 from spl_uad_hf.errors import TrainingError
-from spl_uad_hf.evaluation.calibration import fit_fusion, presentation_score
+from spl_uad_hf.evaluation.calibration import presentation_score
 from spl_uad_hf.evaluation.metrics import Metrics, compute_metrics
 from spl_uad_hf.fusion import THRESHOLD, Fusion
 from spl_uad_hf.inference.scoring import Logits, score_rows
-from spl_uad_hf.labels import FAMILIES, LABELS
+from spl_uad_hf.labels import LABELS
 from spl_uad_hf.model.modeling import SPLUADModel
+from spl_uad_hf.training.building import Start
+from spl_uad_hf.training.fitting import fit_trained_fusion
 from spl_uad_hf.training.frozen import FeatureCache, frozen_features, pixel_shot
+from spl_uad_hf.training.record import public_types
 
 
 class TrainingRuntime:
@@ -39,16 +41,23 @@ class Validation:
     Args:
         rows: The validation split.
         source: Its name in `threshold_source`.
-        start: The fusion before this run, with the branches that are on after it.
-        trained: The families whose branch this run trains.
+        start: The run's, whose model still has the fusion from before it.
         cache: Of frozen features.
     """
 
-    def __init__(
-        self, rows: Dataset, source: str, start: Fusion, trained: Sequence[str], cache: FeatureCache | None
-    ) -> None:
-        self.rows, self.source, self.start, self.trained, self.cache = rows, source, start, trained, cache
+    def __init__(self, rows: Dataset, source: str, start: Start, cache: FeatureCache | None) -> None:
+        self.rows, self.source, self.cache = rows, source, cache
         self.labels = [LABELS[label] for label in rows["label"]]
+        self.columns: dict[str, Any] = {f"{name}s": list(rows[name]) for name in ("subject", "video", "source")}
+        self.columns["attack_types"] = public_types(rows, start.model.settings.descriptions)
+        self._fit = partial(
+            fit_trained_fusion,
+            labels=self.labels,
+            start=start.model.fusion,
+            trained=start.trained,
+            new=start.new,
+            source=source,
+        )
 
     def run(self, model: SPLUADModel) -> tuple[Fusion, Metrics]:
         """Return the fusion that fits the model as it is now, and the figures with it."""
@@ -58,24 +67,7 @@ class Validation:
                 raise TrainingError(f"A validation file can no longer be read: {result}")
             logits.append(result)
         fusion = self._fit(logits)
-        columns: dict[str, Any] = {
-            f"{name}s": list(self.rows[name]) for name in ("attack_type", "subject", "video", "source")
-        }
         scores = [presentation_score(frames, fusion) for frames in logits]
-        metrics = compute_metrics(
-            self.labels, scores, threshold=THRESHOLD, threshold_source=fusion.threshold_source, **columns
+        return fusion, compute_metrics(
+            self.labels, scores, threshold=THRESHOLD, threshold_source=fusion.threshold_source, **self.columns
         )
-        return fusion, metrics
-
-    def _fit(self, logits: list[Logits]) -> Fusion:
-        own = replace(self.start, branches=tuple(self.trained))
-        fitted = fit_fusion(logits, self.labels, own, refit=self.trained, source=self.source)
-        if fitted.branches == self.start.branches:
-            return fitted
-        # A frozen branch keeps its operating point. A threshold fitted without its family would let that family in.
-        shift = fitted.offset - self.start.offset
-        biases = [
-            bias - shift * (family in self.trained) for family, bias in zip(FAMILIES, fitted.biases, strict=True)
-        ]
-        source = f"{fitted.threshold_source}, for the {self.trained[0]} branch alone"
-        return replace(self.start, scales=fitted.scales, biases=tuple(biases), threshold_source=source)

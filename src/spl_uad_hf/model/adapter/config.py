@@ -27,6 +27,7 @@ class DetectorSettings(Architecture):
         fusion: The fields of `Fusion`.
         crop: The fields of `CropSettings`. Those left out follow the backbone.
         backbone_name: The backbone's Hub id and revision. None for a local folder, whose path is never saved.
+        backbone_sample: A few of the backbone's weights, by which the adapter refuses another backbone.
         license: The terms of the weights, which derived models inherit.
     """
 
@@ -34,6 +35,7 @@ class DetectorSettings(Architecture):
     fusion: dict[str, Any] = field(default_factory=lambda: Fusion().to_dict())
     crop: dict[str, Any] = field(default_factory=dict)
     backbone_name: str | None = None
+    backbone_sample: list[float] | None = None
     license: str | None = None
     format_version: int = FORMAT_VERSION
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from peft import mapping
 from peft.tuners.tuners_utils import BaseTuner
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from transformers import PreTrainedModel
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.model.adapter.config import SPLAdapterConfig, SPLType
 from spl_uad_hf.model.adapter.layer import BRANCHES, PromptedImageTower, PromptedTextTower, PromptedTower
+from spl_uad_hf.model.towers import weight_sample
 
 PEFT_PREFIX = "base_model.model."
 
@@ -49,6 +51,7 @@ class SPLTuner(BaseTuner):
         cls, model: nn.Module, config: SPLAdapterConfig, adapter_name: str, state_dict: dict[str, Tensor]
     ) -> dict[str, Tensor]:
         """Match stored tensors with the model's, and refuse a mismatch, of which peft would only warn."""
+        _refuse_other_backbone(model, config)
         keys = {
             _from_tower(cls._remove_adapter_name_from_key(key, adapter_name)): key
             for key in model.state_dict()
@@ -65,6 +68,16 @@ def refuse_mismatch(what: str, missing: set[str], unexpected: set[str]) -> None:
         if names:
             shown = ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
             raise ModelError(f"{what} {fault} {shown}. It is damaged or does not match its config: get it again.")
+
+
+def _refuse_other_backbone(model: nn.Module, config: SPLAdapterConfig) -> None:
+    tower = next(module for module in model.modules() if isinstance(module, PromptedImageTower))
+    found, expected = weight_sample(tower.base_layer), config.backbone_sample
+    if expected and (len(found) != len(expected) or not np.allclose(found, expected, rtol=0.01, atol=1e-5)):
+        raise ModelError(
+            f"This adapter was trained on other backbone weights ({config.backbone_name or 'a local folder'}). "
+            "On these its scores would mean nothing."
+        )
 
 
 def _from_tower(key: str) -> str:

@@ -17,7 +17,7 @@ widening: 0.25
 cue_share: 0.25
 paired_share: 0.5
 
-num_train_epochs: 12
+num_train_epochs: 16
 batch_size: 128
 learning_rate: 3.0e-3
 lr_scheduler_type: cosine
