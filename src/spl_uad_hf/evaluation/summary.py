@@ -26,7 +26,11 @@ class Rate:
 
     @property
     def interval_text(self) -> str:
-        return "" if self.interval is None else " to ".join(map(percent, self.interval))
+        if self.interval is None:
+            return ""
+        low, high = self.interval
+        # A bound that all but touches an end is widened to it, which spares a row of zeros.
+        return f"{percent(low if low >= 1e-5 else 0)} to {percent(high if high <= 1 - 1e-5 else 1)}"
 
     @property
     def count_text(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from peft import inject_adapter_in_model
 from torch import Tensor, nn
-from transformers import AutoModel, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from spl_uad_hf.errors import DataError, ModelError
@@ -55,8 +55,7 @@ class SPLUADModel(PretrainedDetector):
     _keep_in_fp32_modules_strict = (BRANCHES,)
 
     def __init__(self, config: SPLUADConfig, encoder: PreTrainedModel | None = None) -> None:
-        super().__init__(config)
-        self.encoder = AutoModel.from_config(config.encoder_config) if encoder is None else encoder
+        super().__init__(config, encoder)
         # Before the adapter goes in, because `post_init` would overwrite its initial values.
         self.post_init()
         if not isinstance(self.encoder.vision_model, PromptedTower):

@@ -12,7 +12,7 @@ import torch
 from huggingface_hub import CommitInfo
 from peft import PeftModel
 from safetensors import SafetensorError
-from transformers import PreTrainedModel
+from transformers import AutoModel, PreTrainedModel
 
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.fusion import Fusion
@@ -42,8 +42,9 @@ class PretrainedDetector(PreTrainedModel):
     # The card that the model was opened with, and the settings and record which that card describes.
     _opened_card: tuple[Path, dict[str, Any], Record | None] | None = None
 
-    def __init__(self, config: SPLUADConfig) -> None:
+    def __init__(self, config: SPLUADConfig, encoder: PreTrainedModel | None) -> None:
         super().__init__(config)
+        self.encoder = AutoModel.from_config(config.encoder_config) if encoder is None else encoder
         self._records: dict[str, Record | None] = {}
 
     @property

@@ -35,7 +35,7 @@ def fit_trained_fusion(
     claimed = _claimed(start.branch_log_odds(raw[names == ATTACK]))
     covered = [family for family in FAMILIES if family in trained and (family in labels or family in claimed)]
     uncovered = [family for family in start.branches if family not in covered]
-    rows = np.flatnonzero(np.isin(names, [LIVE, ATTACK, *covered]))
+    rows = np.flatnonzero(np.isin(names, [LIVE, ATTACK, *covered])).tolist()
     data = [presentations[row] for row in rows], names[rows].tolist()
 
     fusion = replace(start, threshold_source=start.threshold_source or "operating point of the earlier model")

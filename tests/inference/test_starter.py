@@ -1,0 +1,64 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from skimage.data import astronaut
+
+from spl_uad_hf import SPLUADModel, TrainingSettings, train
+from spl_uad_hf.hub.card import published_card, render_card
+from spl_uad_hf.hub.folder import STARTER_FOLDER, STARTER_LICENSE
+from spl_uad_hf.hub.record import read_record
+from tests.tiny import write_toy_manifest
+
+ROOT = Path(__file__).parents[2]
+PORTRAITS = ROOT.parent / "shared" / "portraits"
+SETTINGS = json.loads((STARTER_FOLDER / "adapter_config.json").read_bytes())
+
+
+def test_the_starter_is_a_small_adapter_on_pinned_backbones():
+    files = {path.name: path.stat().st_size for path in STARTER_FOLDER.iterdir()}
+    assert files.keys() == {"adapter_config.json", "adapter_model.safetensors", "training.json", "README.md"}
+    assert sum(files.values()) <= 8_000_000
+    assert re.fullmatch(r"[\w/-]+@[0-9a-f]{40}\+[\w/-]+@[0-9a-f]{40}", SETTINGS["backbone_name"])
+
+
+def test_the_card_in_the_repository_is_the_starters():
+    card = published_card(render_card(SETTINGS, read_record(STARTER_FOLDER)), "starter", None)
+    assert (ROOT / "model_card.md").read_text(encoding="utf-8") == card
+    assert "non-commercial" in card
+
+
+def test_the_starter_keeps_its_scores(starter):
+    """Stored weights must mean the same in every release."""
+    (face,) = starter.predict(astronaut(), (176, 66, 96, 96)).faces
+    assert (face.physical_score, face.digital_score) == pytest.approx((0.04223, 0.9929), rel=0.01)
+
+
+@pytest.mark.skipif(not PORTRAITS.exists(), reason="There are no sample portraits beside the repository")
+def test_the_starter_lets_live_portraits_in(starter):
+    verdicts = [row.verdict for row in starter.predict(sorted(PORTRAITS.glob("*.jpg")))]
+    assert verdicts.count("live") >= 0.9 * len(verdicts) > 0
+
+
+def test_the_demo_needs_no_network_after_the_first_download(starter, tmp_path):
+    Image.fromarray(astronaut()).save(tmp_path / "my face.png")
+    command = [sys.executable, ROOT / "examples" / "demo.py", tmp_path / "my face.png"]
+    result = subprocess.run(
+        command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True, check=True
+    )
+    assert result.stdout.startswith(f"{tmp_path / 'my face.png'}: {starter.predict(astronaut()).verdict}\n")
+
+
+def test_a_model_trained_from_the_starter_carries_its_terms_and_not_its_figures(starter, tmp_path):
+    manifest = write_toy_manifest(tmp_path / "data", {"train": 2, "validation": 2})
+    train(manifest, tmp_path / "model", TrainingSettings.from_recipe(init_from="starter", max_steps=1))
+    assert SPLUADModel.from_pretrained(tmp_path / "model").settings.license == STARTER_LICENSE
+    card = (tmp_path / "model" / "README.md").read_text(encoding="utf-8")
+    assert "non-commercial" in card
+    assert "NUAA" in card
+    assert "JPEG quality" not in card
