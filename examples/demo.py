@@ -15,5 +15,9 @@ for face in prediction.faces:
         f"  face at {tuple(face.box)}: attack score {face.attack_score:.3f} against a threshold of "
         f"{prediction.threshold} (physical {face.physical_score:.3f}, digital {face.digital_score:.3f})"
     )
+if not prediction.path and not prediction.is_live:
+    print(
+        "That is a real photograph, so the starter is wrong here: see the README's limits. Try IMAGE=your_photo.jpg."
+    )
 if prediction.error:
     sys.exit(prediction.error)

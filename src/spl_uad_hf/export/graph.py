@@ -26,7 +26,8 @@ class _Graph(nn.Module):
     def __init__(self, model: SPLUADModel, precision: Precision) -> None:
         super().__init__()
         width = model.encoder.config.vision_config.hidden_size
-        self.network = FrozenNetwork(model, Int8Arithmetic(width) if precision == "int8" else None)
+        is_read_out = bool(model.architecture.readout_blocks or model.architecture.patch_block)
+        self.network = FrozenNetwork(model, Int8Arithmetic(width, is_read_out) if precision == "int8" else None)
         self.fusion = model.fusion
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:

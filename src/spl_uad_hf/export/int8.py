@@ -23,10 +23,15 @@ _TINY = 1e-12
 
 
 class Int8Arithmetic(Arithmetic):
-    """For an image tower of this width."""
+    """For an image tower of this width.
 
-    def __init__(self, width: int) -> None:
+    With `is_read_out`, each MLP's second layer stays in float: a readout of the middle blocks magnifies small changes
+    in them, and most of those come from that layer.
+    """
+
+    def __init__(self, width: int, is_read_out: bool = False) -> None:
         super().__init__()
+        self.is_read_out = is_read_out
         self.rotation = mean_keeping_rotation(width)
 
     def prepare(self, block: Block) -> Block:
@@ -38,7 +43,7 @@ class Int8Arithmetic(Arithmetic):
             output=self._writer(block.output, block.attention_gain, CENTRED_ZERO),
             mlp_norm=_without_weights(block.mlp_norm),
             expand=self._reader(block.expand, block.mlp_norm),
-            contract=self._writer(block.contract, block.mlp_gain, GELU_ZERO),
+            contract=self._writer(block.contract, block.mlp_gain, None if self.is_read_out else GELU_ZERO),
             attention_gain=None,
             mlp_gain=None,
         )
@@ -66,11 +71,14 @@ class Int8Arithmetic(Arithmetic):
         rest, rest_scales = quantise_weight(exact - (weight * scales).T)
         return _MeanCorrectedLinear(weight, layer(norm.bias), scales, _FixedScaleLinear(rest, None, rest_scales))
 
-    def _writer(self, layer: Linear, gain: Tensor | None, zero: int) -> Linear:
-        """A layer that adds to the stream."""
+    def _writer(self, layer: Linear, gain: Tensor | None, zero: int | None) -> Linear:
+        """A layer that adds to the stream. With no zero point, it stays in float."""
         rotation = self.rotation if gain is None else gain[:, None] * self.rotation
-        weight, scales = quantise_weight(rotation.T @ layer.weight)
-        return _TokenScaleLinear(weight, None if layer.bias is None else layer.bias @ rotation, scales, zero)
+        exact = Linear(rotation.T @ layer.weight, None if layer.bias is None else layer.bias @ rotation)
+        if zero is None:
+            return exact
+        weight, scales = quantise_weight(exact.weight)
+        return _TokenScaleLinear(weight, exact.bias, scales, zero)
 
 
 def mean_keeping_rotation(width: int) -> Tensor:

@@ -141,4 +141,4 @@ def _markdown_text(value: object) -> str:
 
 def _percent(rate: float) -> str:
     """A rare error must not read as none."""
-    return f"{rate:.3%}" if 0 < min(rate, 1 - rate) < 0.001 else f"{rate:.1%}"
+    return f"{rate:.3%}" if 1e-5 <= min(rate, 1 - rate) < 0.001 else f"{rate:.1%}"
