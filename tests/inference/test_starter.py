@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -48,9 +49,11 @@ def test_the_starter_lets_live_portraits_in(starter):
 def test_the_demo_needs_no_network_after_the_first_download(starter, tmp_path):
     Image.fromarray(astronaut()).save(tmp_path / "my face.png")
     command = [sys.executable, ROOT / "examples" / "demo.py", tmp_path / "my face.png"]
-    result = subprocess.run(
-        command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True, check=True
-    )
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        no_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        result = subprocess.run(command, env=os.environ | no_hub, capture_output=True, text=True, check=True)
+    assert "Retrying" not in result.stderr
     assert result.stdout.startswith(f"{tmp_path / 'my face.png'}: {starter.predict(astronaut()).verdict}\n")
 
 

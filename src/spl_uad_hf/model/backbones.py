@@ -1,14 +1,16 @@
 """Open a backbone by name: a CLIP, or an image tower and a text tower joined by "+"."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, VisionTextDualEncoderModel
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.hub.folder import is_path, pinned_revision
+from spl_uad_hf.hub.folder import WEIGHTS_FILE, is_path, pinned_revision
 from spl_uad_hf.model.adapter.tuner import refuse_mismatch
 
 DEFAULT_BACKBONE = "openai/clip-vit-base-patch16"
@@ -43,7 +45,8 @@ def load_backbone(name: str, attn_implementation: str | None = None, **hub_optio
 def load_tokenizer(name: str, **hub_options: Any) -> PreTrainedTokenizerBase:
     source, revision = _parts(name)[-1]
     try:
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, **hub_options)
+        place = _cached_or_remote(source, revision, "tokenizer.json", hub_options)
+        tokenizer = AutoTokenizer.from_pretrained(place, revision=revision, **hub_options)
     except (OSError, ValueError) as error:
         raise ModelError(f"The tokenizer of the backbone {source} cannot be opened: {error}") from error
     # Without its files, a tokenizer loads all the same and maps every word to one id.
@@ -62,12 +65,20 @@ def _parts(name: str) -> list[tuple[str, str | None]]:
     return parts
 
 
+def _cached_or_remote(source: str, revision: str | None, file: str, hub_options: dict[str, Any]) -> str:
+    """A commit never changes. transformers would still ask the Hub about it, and wait a minute with no network."""
+    if revision is None or not re.fullmatch("[0-9a-f]{40}", revision) or hub_options.get("force_download"):
+        return source
+    cached = try_to_load_from_cache(source, file, hub_options.get("cache_dir"), revision)
+    return str(Path(cached).parent) if isinstance(cached, str) else source
+
+
 def _load_model(
     source: str, revision: str | None, attention: str | None, hub_options: dict[str, Any]
 ) -> PreTrainedModel:
     try:
         model, report = AutoModel.from_pretrained(
-            source,
+            _cached_or_remote(source, revision, WEIGHTS_FILE, hub_options),
             revision=revision or "main",
             dtype=torch.float32,
             attn_implementation=attention,
