@@ -10,6 +10,7 @@ ATTACK = "attack"  # An attack whose family is unknown.
 LABELS = (LIVE, PHYSICAL, DIGITAL, ATTACK)
 FAMILIES = (PHYSICAL, DIGITAL)  # Also the order of the model's branches.
 UNKNOWN_FAMILY = -1
+SIMULATED = "simulated_"  # The names of simulated attack types begin so.
 
 _WORDS = {
     LIVE: "live real genuine bonafide authentic",

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import stat
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,6 +22,7 @@ from spl_uad_hf.media.faces import FINDER_VERSION, FaceFinder
 from spl_uad_hf.media.files import is_video
 from spl_uad_hf.media.pictures import describe_picture
 from spl_uad_hf.media.videos import MAX_VIDEO_BYTES, read_frames
+from spl_uad_hf.progress import seconds_between_updates
 
 _QUEUED_PER_WORKER = 8
 
@@ -127,8 +127,7 @@ def _map_in_order(
 
 
 def _with_progress(samples: Iterator[Sample], description: str, total: int) -> Iterable[Sample]:
-    seconds = 0.1 if sys.stderr.isatty() else 10  # A log file gains a line with each update.
-    return tqdm(samples, description, total, unit=" files", mininterval=seconds, delay=1)
+    return tqdm(samples, description, total, unit=" files", mininterval=seconds_between_updates(), delay=1)
 
 
 def _failure(cause: str) -> str:

@@ -7,11 +7,10 @@ from typing import Any
 
 from spl_uad_hf.hub.folder import CARD_FILE, STARTER_LICENSE
 from spl_uad_hf.hub.record import Record
-from spl_uad_hf.labels import ATTACK, FAMILIES, LIVE, TRAIN
+from spl_uad_hf.labels import ATTACK, FAMILIES, LIVE, SIMULATED, TRAIN
 
 _TEMPLATE = Path(__file__).with_name("card.md.jinja")
 _TASK = "image-classification"
-_SIMULATED = "simulated_"
 _INDEXED_METRICS = ("apcer", "bpcer", "acer", "auc", "eer")
 _MODEL_ID = re.compile(r'^model_id = ".*"$', re.MULTILINE)
 # An underscore inside a word is plain text already, and escaped it would be hard to read in the file.
@@ -39,8 +38,8 @@ def render_card(settings: Mapping[str, Any], record: Record) -> str:
         backbones=_backbones(settings),
         has_starter_terms=settings.get("license") == STARTER_LICENSE,
         branches={family: _describe_branch(family, settings, record) for family in FAMILIES},
-        real_types=sorted(name for name in trained if not name.startswith(_SIMULATED)),
-        simulated_types=sorted(name for name in trained if name.startswith(_SIMULATED)),
+        real_types=sorted(name for name in trained if not name.startswith(SIMULATED)),
+        simulated_types=sorted(name for name in trained if name.startswith(SIMULATED)),
         unseen_types={family: sorted(_real_types(family, settings) - trained) for family in FAMILIES},
         num_untyped=num_attacks - sum(counts.get("attack_types", {}).values()),
     )
@@ -107,7 +106,7 @@ def _backbones(settings: Mapping[str, Any]) -> list[str]:
 
 
 def _real_types(family: str, settings: Mapping[str, Any]) -> set[str]:
-    return {name for name in settings["descriptions"][family] if name != LIVE and not name.startswith(_SIMULATED)}
+    return {name for name in settings["descriptions"][family] if name != LIVE and not name.startswith(SIMULATED)}
 
 
 def _describe_branch(family: str, settings: Mapping[str, Any], record: Record) -> str:

@@ -16,7 +16,7 @@ from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.fusion import THRESHOLD
 from spl_uad_hf.hub.export import refuse_export
-from spl_uad_hf.hub.folder import resolve_model
+from spl_uad_hf.hub.folder import STARTER, resolve_model
 from spl_uad_hf.hub.seen import CALIBRATION, TRAINING, extend_seen, write_seen
 from spl_uad_hf.inference.opening import open_runtime
 from spl_uad_hf.inference.refitting import save_with_fusion
@@ -34,7 +34,7 @@ def calibrate_model(
     data: Data,
     output_dir: str | Path,
     *,
-    model: str | Path = "starter",
+    model: str | Path = STARTER,
     split: str | None = None,
     options: DataOptions | None = None,
     target_apcer: float | None = None,

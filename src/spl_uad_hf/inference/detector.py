@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, NamedTuple, Self, overload
 
@@ -13,6 +12,7 @@ from spl_uad_hf.errors import MediaError, SettingsError
 from spl_uad_hf.hub.folder import STARTER
 from spl_uad_hf.inference.opening import open_runtime
 from spl_uad_hf.inference.prediction import Prediction, Predictions
+from spl_uad_hf.inference.prefetching import batches_ahead
 from spl_uad_hf.inference.runtime import Runtime
 from spl_uad_hf.inference.verdicts import ScoredFrame, VideoScore, decide
 from spl_uad_hf.media.boxes import Box
@@ -108,15 +108,9 @@ class Detector:
         return self._stream(((source, None) for source in inputs), cropped)
 
     def _stream(self, inputs: Iterator[tuple[PictureSource, CallersBox]], cropped: bool) -> Iterator[Prediction]:
-        def prepare_batch() -> list[_Prepared]:
-            return [self._prepare(source, box, cropped) for source, box in islice(inputs, self.batch_size)]
-
-        # The next batch is decoded while the model runs.
-        with ThreadPoolExecutor(max_workers=1) as pool:
-            pending = pool.submit(prepare_batch)
-            while batch := pending.result():
-                pending = pool.submit(prepare_batch)
-                yield from self._judge(batch)
+        prepared = (self._prepare(source, box, cropped) for source, box in inputs)
+        for batch in batches_ahead(prepared, self.batch_size):
+            yield from self._judge(batch)
 
     def _prepare(self, source: PictureSource, box: CallersBox, cropped: bool) -> _Prepared:
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None

@@ -17,7 +17,7 @@ from spl_uad_hf.evaluation.report import render_report
 from spl_uad_hf.evaluation.results import check_output_dir, write_results
 from spl_uad_hf.evaluation.score_files import average_by_video, require_videos
 from spl_uad_hf.fusion import THRESHOLD
-from spl_uad_hf.hub.folder import resolve_model
+from spl_uad_hf.hub.folder import STARTER, resolve_model
 from spl_uad_hf.hub.seen import ROLES, read_seen
 from spl_uad_hf.inference.opening import open_runtime
 from spl_uad_hf.inference.runtime import Runtime
@@ -33,7 +33,7 @@ def evaluate_model(
     data: Data,
     output_dir: str | Path,
     *,
-    model: str | Path = "starter",
+    model: str | Path = STARTER,
     split: str | None = None,
     options: DataOptions | None = None,
     per_video: bool = False,

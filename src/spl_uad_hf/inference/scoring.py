@@ -3,9 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +11,15 @@ from tqdm import tqdm
 
 from spl_uad_hf.data.rows import read_frames
 from spl_uad_hf.errors import MediaError, SettingsError
+from spl_uad_hf.inference.prefetching import batches_ahead
 from spl_uad_hf.inference.runtime import Runtime
 from spl_uad_hf.media.crops import CropSettings, crop_face, to_pixel_values
+from spl_uad_hf.progress import seconds_between_updates
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 Logits = list[NDArray[np.float32]]  # Of one presentation: a (faces, 2) array a frame.
-T = TypeVar("T")
 
 
 class _Face(NamedTuple):
@@ -49,7 +48,7 @@ def score_rows(
     group = _process_group()
     rank, size = (group.get_rank(), group.get_world_size()) if group else (0, 1)
     share = range(rank, len(dataset), size)
-    with tqdm(share, desc=description, unit="file", disable=rank > 0, mininterval=_seconds_between_updates()) as rows:
+    with tqdm(share, desc=description, unit="file", disable=rank > 0, mininterval=seconds_between_updates()) as rows:
         results = _score_share(runtime, ((index, dataset[index]) for index in rows), batch_size)
     if group:
         shares: list[Any] = [None] * size
@@ -70,7 +69,7 @@ def _score_share(
     failures: dict[int, str] = {}
     faces = _faces(rows, runtime.crop, failures)
     logits: dict[int, dict[int, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
-    for batch in _one_ahead(iter(lambda: list(islice(faces, batch_size)), [])):
+    for batch in batches_ahead(faces, batch_size):
         outputs = runtime.branch_logits(to_pixel_values([face.crop for face in batch], runtime.crop))
         # Plain floats: a view would keep the runtime's own buffer alive.
         for face, output in zip(batch, outputs.tolist(), strict=True):
@@ -95,20 +94,7 @@ def _faces(
             failures[index] = str(error)
 
 
-def _one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Prepare the next item in a thread while the caller works on this one."""
-    with ThreadPoolExecutor(max_workers=1) as pool:
-        pending = pool.submit(next, items, None)
-        while (item := pending.result()) is not None:
-            pending = pool.submit(next, items, None)
-            yield item
-
-
 def _process_group() -> Any:
     # Looked up and never imported: whoever started a process group has imported it, and an export needs no torch.
     distributed = sys.modules.get("torch.distributed")
     return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
-
-
-def _seconds_between_updates() -> float:
-    return 0.1 if sys.stderr.isatty() else 10  # A log file gains a line with each update.

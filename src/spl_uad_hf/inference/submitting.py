@@ -14,6 +14,7 @@ from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.sources import Data, list_data
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.evaluation.calibration import presentation_score
+from spl_uad_hf.hub.folder import STARTER
 from spl_uad_hf.inference.opening import open_runtime
 from spl_uad_hf.inference.scoring import is_main_process, score_dataset
 from spl_uad_hf.labels import ATTACK, LIVE, TEST, VALIDATION
@@ -28,7 +29,7 @@ def write_submission(
     data: Data,
     output_dir: str | Path,
     *,
-    model: str | Path = "starter",
+    model: str | Path = STARTER,
     probability_of: Literal["attack", "live"] = "attack",
     split: str | None = None,
     options: DataOptions | None = None,

@@ -10,7 +10,6 @@ from spl_uad_hf.labels import FAMILIES, LIVE
 # Family, then class, then sentences. Both families have the class `live`.
 Descriptions = dict[str, dict[str, list[str]]]
 
-SIMULATED = "simulated_"  # The names of simulated types begin so.
 
 _BUILT_IN = Path(__file__).with_name("descriptions.yaml")
 

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from spl_uad_hf.errors import DataError
-from spl_uad_hf.labels import FAMILIES, UNKNOWN_FAMILY
+from spl_uad_hf.labels import FAMILIES, SIMULATED, UNKNOWN_FAMILY
 from spl_uad_hf.model.branch import Branch, BranchOutput
-from spl_uad_hf.model.descriptions import SIMULATED
 from spl_uad_hf.model.features import PLAIN, Features
 
 UNKNOWN_TYPE = -1

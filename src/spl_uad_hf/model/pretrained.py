@@ -126,7 +126,7 @@ class PretrainedDetector(PreTrainedModel):
         push_options = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
         # transformers' own upload would be public, and would come before the processor and the card are written.
         repo_id = kwargs.pop("repo_id", folder.name) if kwargs.pop("push_to_hub", False) else None
-        self._update_record()
+        record = self._update_record()
         self.config.update(values_of(self.settings, DetectorSettings))
         state = files.checkpoint_state(self, kwargs.pop("state_dict", None))
         # Under the names that the modules have now: transformers' renaming does not see through the wrappers.
@@ -137,7 +137,7 @@ class PretrainedDetector(PreTrainedModel):
         files.store_float32_config(folder / layout.CONFIG_FILE)
         SPLUADImageProcessor.from_settings(self.crop).save_pretrained(folder)
         self.save_adapter(folder / layout.ADAPTER_FOLDER)
-        self._write_papers(folder)
+        self._write_papers(folder, record)
         if repo_id:
             upload_model(folder, repo_id, **push_options)
 
@@ -158,9 +158,9 @@ class PretrainedDetector(PreTrainedModel):
 
     def save_adapter(self, folder: str | os.PathLike[str]) -> None:
         """Write the active adapter alone, as `PeftModel.from_pretrained` and `from_pretrained` read it."""
-        self._update_record()
+        record = self._update_record()
         files.save_adapter(self.encoder, Path(folder))
-        self._write_papers(Path(folder))
+        self._write_papers(Path(folder), record)
 
     def load_adapter(self, source: str | os.PathLike[str], adapter_name: str, is_trainable: bool = False) -> None:
         """Add another model's adapter to this backbone. `set_adapter` then switches to it, threshold included."""
@@ -187,8 +187,7 @@ class PretrainedDetector(PreTrainedModel):
             self.fusion = replace(self.fusion, threshold_source=None)
         return record
 
-    def _write_papers(self, folder: Path) -> None:
-        record = self._update_record()
+    def _write_papers(self, folder: Path, record: Record) -> None:
         write_record(folder, record)
         write_card(folder, values_of(self.settings, DetectorSettings), record)
         # safetensors makes its files private, and a service often runs as another user than the one who trained.

@@ -9,9 +9,9 @@ import torch
 from datasets import Dataset
 
 from spl_uad_hf.data.rows import frame_count, read_frame
-from spl_uad_hf.labels import FAMILIES, LABELS, LIVE, UNKNOWN_FAMILY
+from spl_uad_hf.labels import FAMILIES, LABELS, LIVE, SIMULATED, UNKNOWN_FAMILY
 from spl_uad_hf.media.crops import CropSettings, to_pixel_values
-from spl_uad_hf.model.descriptions import SIMULATED, Descriptions, attack_types
+from spl_uad_hf.model.descriptions import Descriptions, attack_types
 from spl_uad_hf.model.losses import UNKNOWN_TYPE
 from spl_uad_hf.training.cues.catalogue import Cue
 from spl_uad_hf.training.frozen import FeatureCache, Shot, fingerprint

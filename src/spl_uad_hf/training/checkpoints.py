@@ -13,12 +13,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from spl_uad_hf.errors import TrainingError
-from spl_uad_hf.hub.folder import read_config
+from spl_uad_hf.hub.folder import FORMAT_VERSION, read_config
 from spl_uad_hf.model.adapter import files
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.storage import atomic_folder
 
-FORMAT_VERSION = 1
 LATEST = "latest"
 STATE_FILE = "state.json"
 OPTIMIZER_FILE = "optimizer.safetensors"

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,6 +15,7 @@ from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.model.adapter.files import adapter_state, set_adapter_state
+from spl_uad_hf.progress import seconds_between_updates
 from spl_uad_hf.training.batches import Part, Parts
 from spl_uad_hf.training.checkpoints import Progress, load_checkpoint, resume_hint, save_checkpoint
 from spl_uad_hf.training.frozen import frozen_features
@@ -83,7 +83,7 @@ class Loop:
             initial=progress.step,
             unit="step",
             disable=not accelerator.is_main_process,
-            mininterval=0.1 if sys.stderr.isatty() else 10,
+            mininterval=seconds_between_updates(),
         ) as bar:
             while progress.step < self.num_steps:
                 loss = self._step(objective, optimizer, parts, progress.step)
