@@ -22,8 +22,9 @@ NO_CAA = {"cue_share": 0}
 
 
 def baseline(recipe: str) -> dict[str, Any]:
-    """A baseline's model, with the small recipe's data and optimiser."""
-    return values_of(TrainingSettings.from_recipe(recipe), Architecture) | NO_CAA
+    """A baseline's model, with the small recipe's pictures and optimiser."""
+    own = values_of(TrainingSettings.from_recipe(recipe), Architecture)
+    return own | NO_CAA | {"focus_width": SMALL.focus_width, "classes_from_data": False}
 
 
 THREE_SEEDS = {
@@ -40,7 +41,8 @@ ONE_SEED = {
     "image context only": {"context": "image"},
     "CAA intensity 0.3": {"cue_intensity": 0.3},
     "no face windows": {"face_windows": False},
-    "no patch detectors": {"patch_block": None},
+    "logistic loss": {"loss": "logistic"},
+    "no classes from data": {"classes_from_data": False},
 }
 SIMULATED = "simulated"
 

@@ -13,12 +13,13 @@ from spl_uad_hf import SPLUADModel, compute_metrics
 from spl_uad_hf.data.rows import read_frame
 from spl_uad_hf.fusion import THRESHOLD
 from spl_uad_hf.labels import LABELS, LIVE
-from spl_uad_hf.media.crops import box_in_crop, crop_face, to_pixel_values
+from spl_uad_hf.media.crops import crop_face, to_pixel_values
 from spl_uad_hf.training.cues.catalogue import CUES
 from spl_uad_hf.training.frozen import FeatureCache, Shot, frozen_features, pixel_shot
+from spl_uad_hf.training.settings import Augmentation
+from spl_uad_hf.training.views import View
 
 BATCH_SIZE = 16
-CUE_INTENSITY = 0.7
 
 
 class Probe:
@@ -54,7 +55,7 @@ class Probe:
         for number, row in enumerate(tqdm(live, desc="Simulated attacks", mininterval=10)):
             picture, (box, *_) = read_frame(row, 0)
             crop, cue = crop_face(picture, box, settings), CUES[number % len(CUES)]
-            attack = cue.apply(crop, box_in_crop(picture, box, settings), CUE_INTENSITY, np.random.default_rng(number))
+            attack = View(picture, box, settings, Augmentation(), [number]).with_cue(cue, 0)
             self.add([crop], LIVE, None, row["source"])
             self.add([attack], cue.family, cue.name, row["source"])
         return self

@@ -44,6 +44,11 @@ def shifted(picture: np.ndarray, box: Box) -> Scene:
     return picture, box._replace(x=box.x + round(0.15 * box.width), y=box.y - round(0.15 * box.height))
 
 
+def reshaped(picture: np.ndarray, box: Box, wide: float, tall: float) -> Scene:
+    width, height = round(wide * box.width), round(tall * box.height)
+    return picture, Box(box.x + (box.width - width) // 2, box.y + (box.height - height) // 2, width, height)
+
+
 def cropped_tight(picture: np.ndarray, box: Box) -> Scene:
     left, top, side, _ = crop_region(picture, box, 1.1)
     return picture[top : top + side, left : left + side], Box(0, 0, side, side)
@@ -55,6 +60,8 @@ CONDITIONS: dict[str, Callable[[np.ndarray, Box], Scene]] = {
     **{f"Face {width} pixels wide": partial(resized, face_width=width) for width in (800, 96, 48)},
     "Dim light: 35% brightness, with noise": dimmed,
     "Box shifted by 15%": shifted,
+    "Box 25% larger": partial(reshaped, wide=1.25, tall=1.25),
+    "Box 20% narrower and 10% taller": partial(reshaped, wide=0.8, tall=1.1),
     "Cropped tight, to 1.1 face widths": cropped_tight,
 }
 SHARES = {LIVE: 0.5, PHYSICAL: 0.2, DIGITAL: 0.3}

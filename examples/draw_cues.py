@@ -6,10 +6,11 @@ import numpy as np
 from jsonargparse import auto_cli
 from PIL import Image, ImageDraw
 
-from spl_uad_hf.media.crops import CropSettings, box_in_crop, crop_face
+from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.pictures import read_picture
 from spl_uad_hf.training.cues.catalogue import CUES
+from spl_uad_hf.training.scenes import cut_scene
 
 DRAWS = 4
 CAPTION_HEIGHT = 20
@@ -21,7 +22,8 @@ def main(picture: Path, output: Path, intensity: float = 0.7, seed: int = 0) -> 
     faces = FaceFinder().find(pixels)
     if not faces:
         raise SystemExit(f"No face was found in {picture}.")
-    crop, face = crop_face(pixels, faces[0], settings), box_in_crop(pixels, faces[0], settings)
+    scene = cut_scene(pixels, faces[0], settings)
+    crop, face = scene.pixels, scene.locate(faces[0])
 
     side = settings.image_size
     sheet = Image.new("RGB", ((DRAWS + 1) * side, len(CUES) * (side + CAPTION_HEIGHT)), "white")

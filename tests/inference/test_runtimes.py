@@ -13,6 +13,7 @@ ARCHITECTURES = {
     "paper": {},
     "last block prompted": {"first_prompted_block": 2, "readout_blocks": [1, 2], **READ},
     "prompted blocks read": {"first_prompted_block": 1, "readout_blocks": [1, 2, 3], **READ},
+    "focus": {"focus_width": 1.2, "readout_blocks": [1], **READ},
     "all shared": {"first_prompted_block": 3},
     "all shared and read": {"first_prompted_block": 3, "readout_blocks": [3]},
     "no prompts": {"context": "none", "num_image_prompts": 0, "readout_blocks": [1]},

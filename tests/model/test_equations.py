@@ -4,8 +4,9 @@ from sklearn.cluster import KMeans
 from torch.nn import functional
 
 from spl_uad_hf import SPLUADModel
+from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.backbones import load_backbone, load_tokenizer
-from spl_uad_hf.model.features import pool_windows
+from spl_uad_hf.model.windows import face_windows, pool_windows
 from tests.model.literal import literal_branch_logits
 from tests.tiny import random_pixels, shake
 
@@ -52,9 +53,11 @@ def test_centres_cluster_the_frozen_class_embeddings(tiny_clip):
         torch.testing.assert_close(tower.branch("digital").context.centres, centres, atol=1e-5, rtol=0)
 
 
-def test_face_windows_weigh_the_eyes_above_the_mouth_and_ignore_the_corners():
+@pytest.mark.parametrize(("focus_width", "depths"), [(None, [6.54, 7.98, 10.06]), (1.2, [6.03, 8.83, 11.37, 8.02])])
+def test_face_windows_weigh_the_eyes_above_the_mouth_and_ignore_the_corners(focus_width, depths):
     rows = torch.arange(16.0).repeat_interleave(16)
     is_corner = (torch.arange(256) == 0).float()
-    pooled = pool_windows(torch.stack([rows, is_corner], dim=-1)[None]).view(3, 2)
-    assert pooled[:, 0].tolist() == pytest.approx([6.54, 7.98, 10.06], abs=0.01)
-    assert pooled[:, 1].max() < 1e-6
+    windows = face_windows(Architecture(focus_width=focus_width))
+    pooled = pool_windows(torch.stack([rows, is_corner], dim=-1)[None], windows).view(-1, 2)
+    assert pooled[:, 0].tolist() == pytest.approx(depths, abs=0.01)
+    assert pooled[:3, 1].max() < 1e-6

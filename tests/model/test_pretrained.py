@@ -83,7 +83,7 @@ def test_a_mistyped_backbone_folder_is_not_looked_for_on_the_hub(tmp_path, monke
 
 def test_a_newer_format_is_refused(folder):
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"format_version": 2}))
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 3}))
     with pytest.raises(ModelError, match="Upgrade"):
         SPLUADModel.from_pretrained(folder)
 
@@ -103,10 +103,10 @@ def test_a_half_precision_backbone_trains_and_saves_float32(folder, tmp_path, pa
 
 
 def test_the_saved_processor_crops_the_same(tiny_clip, tmp_path):
-    model = SPLUADModel.from_backbone(tiny_clip, crop={"crop_width": 1.7})
+    model = SPLUADModel.from_backbone(tiny_clip, crop={"crop_width": 1.7}, focus_width=1.2)
     model.save_pretrained(tmp_path)
     loaded = AutoImageProcessor.from_pretrained(tmp_path)
-    assert (loaded.crop_width, loaded.image_size) == (1.7, 32)
+    assert (loaded.crop_width, loaded.focus_width, loaded.image_size) == (1.7, 1.2, 32)
     expected = SPLUADImageProcessor.from_settings(model.crop)(astronaut(), return_tensors="np")["pixel_values"]
     np.testing.assert_array_equal(loaded(astronaut(), return_tensors="np")["pixel_values"], expected)
 

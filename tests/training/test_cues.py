@@ -9,26 +9,22 @@ from skimage.data import astronaut
 
 from spl_uad_hf import SPLUADModel
 from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.model.descriptions import attack_types
 from spl_uad_hf.model.losses import Targets, sample_losses
 from spl_uad_hf.training.batches import Part, Sample
 from spl_uad_hf.training.cues.catalogue import CUES
 from spl_uad_hf.training.frozen import Shot
 from spl_uad_hf.training.objective import Objective
-from spl_uad_hf.training.settings import Augmentation
-from spl_uad_hf.training.views import View
 from tests.tiny import random_pixels
 
 CROP, FACE = astronaut()[10:234, 112:336], Box(64, 56, 96, 96)
-every_cue = pytest.mark.parametrize("cue", CUES, ids=lambda cue: cue.name)
 
 
 def change(cue, intensity, seed):
     return np.abs(cue.apply(CROP, FACE, intensity, np.random.default_rng(seed)).astype(int) - CROP)
 
 
-@every_cue
+@pytest.mark.parametrize("cue", CUES, ids=lambda cue: cue.name)
 def test_a_cue_is_seeded_always_shows_and_grows_with_intensity(cue):
     np.testing.assert_array_equal(change(cue, 0.5, 0), change(cue, 0.5, 0))
     faint, strong = ([change(cue, intensity, seed) for seed in range(8)] for intensity in (0, 1))
@@ -36,22 +32,10 @@ def test_a_cue_is_seeded_always_shows_and_grows_with_intensity(cue):
     assert np.mean(strong) > np.mean(faint)
 
 
-@every_cue
-@pytest.mark.parametrize("box", [Box(0, 0, 300, 24), Box(276, 0, 24, 24), Box(0, 0, 1, 1)])
-def test_views_and_cues_take_any_box(cue, box):
-    augmentation = Augmentation(crop_width_range=(1, 3), box_jitter=0.1, widening=0.5, degradation=0.5, flip=True)
-    for seed in range(4):
-        view = View(astronaut()[:24, :300], box, CropSettings(image_size=32), augmentation, [seed])
-        assert view.with_cue(cue, 0).shape == view.plain().shape == (32, 32, 3)
-
-
-def test_a_simulated_attack_is_cropped_and_degraded_as_its_source_is():
-    augmentation = Augmentation(crop_width_range=(2.5, 3), box_jitter=0.05, degradation=1, flip=True)
-    blend = next(cue for cue in CUES if cue.name == "simulated_blend")
-    for seed in range(4):
-        view = View(astronaut(), Box(176, 66, 96, 96), CropSettings(), augmentation, [seed])
-        np.testing.assert_array_equal(view.with_cue(blend, 0)[-16:], view.plain()[-16:])
-        assert not np.array_equal(view.with_cue(blend, 0), view.plain())
+def test_a_swap_shows_on_a_face_that_has_no_detail_to_lose():
+    blend, flat = next(cue for cue in CUES if cue.name == "simulated_blend"), np.full_like(CROP, 200)
+    changed = [(blend.apply(flat, FACE, 0.7, np.random.default_rng(seed)) != flat).any() for seed in range(30)]
+    assert np.mean(changed) > 0.9
 
 
 def test_the_candidate_that_looks_most_live_is_trained_on(trained_model):

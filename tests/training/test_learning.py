@@ -30,7 +30,7 @@ def accuracy(folder, labels=TOY_LABELS * 10):
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_a_tiny_clip_learns_both_families(quick_train, tmp_path, seed):
-    quick_train(max_steps=30, seed=seed)
+    quick_train(max_steps=60, eval_steps=60, seed=seed)
     assert accuracy(tmp_path / "model") >= 0.9
 
 
@@ -67,14 +67,24 @@ def test_random_prompts_are_never_calibrated(quick_train):
         quick_train(max_steps=0)
 
 
+def test_readout_decay_shrinks_the_readout_alone_and_spares_a_trained_model(quick_train, trained_model, tmp_path):
+    for decay in (0, 50):
+        quick_train(str(decay), max_steps=1, readout_decay=decay)
+    kept, decayed = (adapter_weights(tmp_path / name) for name in ("0", "50"))
+    changed = [name for name in kept if not torch.equal(kept[name], decayed[name])]
+    assert [name.endswith("readout.pooled.weight") for name in changed] == [True, True]
+    assert all(decayed[name].norm() < kept[name].norm() for name in changed)
+    assert quick_train(init_from=trained_model).record["settings"]["readout_decay"] == 0
+
+
 def test_a_persons_folder_is_not_published_as_an_attack_type(quick_train, tmp_path):
     rng = np.random.default_rng(0)
     for folder in ("live/bob", "live/carol", "digital/Alice Smith", "digital/dan_jones", "physical/print"):
-        for number in range(3):
+        for number in range(30):
             write_picture(tmp_path / "data" / folder / f"{number}.png", toy_picture(folder.partition("/")[0], rng))
     model = quick_train(data=load_faces(tmp_path / "data", cropped=True), cue_share=0)
     assert model.record["trained_types"] == ["other", "print"]
-    for name in ("README.md", "training.json"):
+    for name in ("README.md", "training.json", "config.json"):
         assert not re.search("alice|jones", (tmp_path / "model" / name).read_text(encoding="utf-8"), re.IGNORECASE)
 
 

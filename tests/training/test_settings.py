@@ -14,6 +14,7 @@ def test_the_paper_recipe_has_the_papers_settings_and_none_of_ours():
     paper = TrainingSettings.from_recipe("paper")
     assert (paper.learning_rate, paper.batch_size, paper.backbone) == (1e-6, 32, "openai/clip-vit-base-patch16")
     assert not any([paper.first_prompted_block, paper.readout_blocks, paper.patch_block, paper.crop_width_range])
+    assert not any([paper.focus_width, paper.classes_from_data, paper.readout_decay, paper.loss != "logistic"])
 
 
 def test_a_users_recipe_extends_ours(tmp_path):
@@ -82,7 +83,9 @@ def test_the_learning_rate_warms_up_and_falls():
 
 def skewed_rows():
     labels = ["digital"] * 90 + ["physical"] * 4 + ["live"] * 6
-    return pd.DataFrame({"label": labels, "subject": [f"s{row % 6}" for row in range(100)], "source": None})
+    types = ["face_swap"] * 60 + ["gan"] * 28 + [None] * 2 + ["print"] * 4 + [None] * 6
+    subjects = [f"s{row % 6}" for row in range(100)]
+    return pd.DataFrame({"label": labels, "attack_type": types, "subject": subjects, "source": None})
 
 
 def test_batches_are_balanced_and_visit_every_picture():
@@ -91,6 +94,13 @@ def test_batches_are_balanced_and_visit_every_picture():
     for batch in batches:
         assert rows["label"][batch].value_counts().to_dict() == {"live": 4, "physical": 2, "digital": 2}
     assert {row for batch in batches for row in batch} == set(range(100))
+
+
+def test_a_rare_type_is_repeated_up_to_the_limit():
+    rows = skewed_rows()
+    batch = BalancedSampler(rows, TrainingSettings(rare_type_repeats=3), 4 * 122).batch(0)
+    drawn = rows.iloc[[draw.row for draw in batch]].query("label == 'digital'")
+    assert drawn["attack_type"].fillna("").value_counts().to_dict() == {"face_swap": 60, "gan": 56, "": 6}
 
 
 def test_an_attack_is_paired_with_a_live_face_of_its_subject():

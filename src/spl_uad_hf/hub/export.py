@@ -18,7 +18,7 @@ from spl_uad_hf.media.crops import CropSettings
 Precision = Literal["fp32", "int8"]
 
 EXPORT_KEY = "export"
-GRAPH_VERSION = 1
+GRAPH_VERSION = 2  # In version 1, no crop had a focus.
 PIXEL_VALUES = "pixel_values"
 BRANCH_LOGITS = "branch_logits"
 ATTACK_SCORE = "attack_score"
@@ -44,8 +44,10 @@ def refuse_export(folder: Path, job: str) -> None:
 def read_export(folder: Path) -> ExportSettings:
     config = read_config(folder)
     try:
-        if (version := config[EXPORT_KEY]["format_version"]) != GRAPH_VERSION:
-            raise ModelError(f"This export has format version {version!r}, not {GRAPH_VERSION}. Upgrade spl-uad-hf.")
+        if (version := config[EXPORT_KEY]["format_version"]) not in range(1, GRAPH_VERSION + 1):
+            raise ModelError(
+                f"This export has format version {version!r}, not 1 to {GRAPH_VERSION}. Upgrade spl-uad-hf."
+            )
         crop = CropSettings.from_dict(json.loads((folder / PROCESSOR_FILE).read_bytes()))
         return ExportSettings(crop, Fusion.from_dict(config["fusion"]))
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from spl_uad_hf.errors import ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 is the same without `focus_width` and `loss`.
 MODEL_TYPE = "spl-uad"
 STARTER = "starter"
 STARTER_FOLDER = Path(__file__).parent.parent / "starter"
@@ -83,8 +83,8 @@ def read_config(folder: Path, name: str = CONFIG_FILE) -> dict[str, Any]:
 
 
 def check_format_version(version: object) -> None:
-    if version != FORMAT_VERSION:
-        raise ModelError(f"This model has format version {version!r}, not {FORMAT_VERSION}. Upgrade spl-uad-hf.")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise ModelError(f"This model has format version {version!r}, not 1 to {FORMAT_VERSION}. Upgrade spl-uad-hf.")
 
 
 def _download(repo_id: str, revision: str | None, token: str | bool | None, hub_options: dict[str, Any]) -> Path:

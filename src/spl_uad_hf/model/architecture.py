@@ -23,6 +23,8 @@ class Architecture:
         text_prompt_depth: How many text blocks are prompted, from the first. By default, all.
         first_prompted_block: Below this place, both branches share one frozen pass.
         readout_blocks: Places whose class token and mean patch token join a branch's image feature.
+        focus_width: The face fills the input as in a crop of this many face widths, and the rest of the crop is
+            squeezed into the border. By default, the whole crop is scaled alike.
         face_windows: At those places, also pool the patches around the eyes, the nose and the mouth.
         patch_block: A place whose patches each pass through a small layer of local detectors.
         num_patch_detectors: The width of that layer.
@@ -31,6 +33,8 @@ class Architecture:
         classifier: "text" compares the picture with descriptions. "linear" is a plain head, with no text tower.
         projection_dim: The width in which towers that were never aligned are compared.
         shared_branch: One set of parameters serves both families, for comparison with two.
+        loss: "logistic" is equation 1's. "squared" pulls each type's log-odds toward a fixed value for live faces and
+            another for its attacks, which learns more from few pictures.
         text_consistency_weight: The L1 pull of prompted text features toward the frozen ones.
         image_consistency_weight: The same for image features.
     """
@@ -42,6 +46,7 @@ class Architecture:
     text_prompt_depth: int | None = None
     first_prompted_block: int | float = 0
     readout_blocks: list[int | float] = field(default_factory=list)
+    focus_width: float | None = None
     face_windows: bool = False
     patch_block: int | float | None = None
     num_patch_detectors: int = 64
@@ -50,6 +55,7 @@ class Architecture:
     classifier: Literal["text", "linear"] = "text"
     projection_dim: int = 32
     shared_branch: bool = False
+    loss: Literal["logistic", "squared"] = "logistic"
     text_consistency_weight: float = 20.0
     image_consistency_weight: float = 25.0
 
@@ -64,11 +70,13 @@ class Architecture:
         """Check these settings, and return them with every place as a whole number of `depth` blocks."""
         architecture = Architecture(**values_of(self, Architecture))
         for name, value in values_of(self, Architecture).items():
-            least = 1 if name in ("text_prompt_depth", "num_patch_detectors", "projection_dim") else 0
+            least = 1 if name in ("text_prompt_depth", "focus_width", "num_patch_detectors", "projection_dim") else 0
             if type(value) in (int, float) and not value >= least:
                 raise SettingsError(f"{name} is {value}. Give {least} or more.")
         if self.context not in ("both", "text", "image", "none") or self.classifier not in ("text", "linear"):
             raise SettingsError('context is "both", "text", "image" or "none", and classifier "text" or "linear".')
+        if self.loss not in ("logistic", "squared"):
+            raise SettingsError(f'loss is {self.loss!r}. Give "logistic" or "squared".')
         return replace(
             architecture,
             first_prompted_block=_place("first_prompted_block", self.first_prompted_block, 0, depth),

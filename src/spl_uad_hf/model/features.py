@@ -9,15 +9,12 @@ from torch.nn import functional
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.attention import run_block
 from spl_uad_hf.model.towers import Block
+from spl_uad_hf.model.windows import face_windows, pool_windows
 
 # Tensors by name, each with one row a face. A name says at which place its tensor was taken.
 Features = dict[str, Tensor]
 HIDDEN = "hidden"  # The tokens that the next block takes.
 PLAIN = "plain"  # The backbone's own pooled feature, which the consistency loss pulls toward.
-
-# Gaussian windows on the crop, as (centre's depth, spread across, spread down): the eyes, the nose and the mouth.
-# An edit covers few patches, and vanishes in the mean over all of them.
-FACE_WINDOWS = ((0.44, 0.14, 0.06), (0.53, 0.08, 0.08), (0.66, 0.1, 0.08))
 
 
 def climb(features: Features, blocks: Sequence[Block], start: int, depth: int, architecture: Architecture) -> Features:
@@ -52,15 +49,6 @@ def take_rows(features: Features, rows: Tensor) -> Features:
     return {name: tensor[rows] for name, tensor in features.items()}
 
 
-def pool_windows(patches: Tensor) -> Tensor:
-    """(batch, patches, width) gives (batch, windows * width)."""
-    side = round(int(patches.shape[1]) ** 0.5)
-    centres = (torch.arange(side, device=patches.device) + 0.5) / side
-    down, across = centres.repeat_interleave(side), centres.repeat(side)
-    distances = [((across - 0.5) / wide) ** 2 + ((down - depth) / tall) ** 2 for depth, wide, tall in FACE_WINDOWS]
-    return ((torch.stack(distances) / -2).softmax(-1).to(patches.dtype) @ patches).flatten(1)
-
-
 def read_out(hidden: Tensor, place: int, architecture: Architecture) -> Features:
     tokens = functional.layer_norm(hidden, hidden.shape[-1:])
     patches = tokens[:, 1:]
@@ -68,5 +56,5 @@ def read_out(hidden: Tensor, place: int, architecture: Architecture) -> Features
     if place in architecture.readout_blocks:
         features[f"readout.{place}"] = torch.cat([tokens[:, 0], patches.mean(1)], dim=-1)
         if architecture.face_windows:
-            features[f"windows.{place}"] = pool_windows(patches)
+            features[f"windows.{place}"] = pool_windows(patches, face_windows(architecture))
     return features

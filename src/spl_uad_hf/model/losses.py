@@ -14,6 +14,9 @@ from spl_uad_hf.model.branch import Branch, BranchOutput
 from spl_uad_hf.model.features import PLAIN, Features
 
 UNKNOWN_TYPE = -1
+# The squared loss wants a type's log-odds at this for its attacks, and at minus this for live faces. At this size
+# they need little scaling, which matters where there is too little data to calibrate a branch.
+TARGET = 6
 
 
 class Targets(NamedTuple):
@@ -39,6 +42,35 @@ class Targets(NamedTuple):
         return ~self.is_attack | (self.families == FAMILIES.index(family)) | (self.families == UNKNOWN_FAMILY)
 
 
+class _Logistic:
+    """Cross-entropy on the branch's log-odds `z`, or on the part of it that an attack's own types give."""
+
+    def evidence(self, logits: Tensor) -> Tensor:
+        return logits.logsumexp(-1) - math.log(logits.shape[-1])
+
+    def of_attack(self, evidence: Tensor) -> Tensor:
+        return functional.softplus(-evidence)
+
+    def of_live(self, logits: Tensor) -> Tensor:
+        return functional.softplus(self.evidence(logits))
+
+
+class _Squared:
+    """Least squares on each type. Every face counts, not only the hardest, and no score grows without bound."""
+
+    def evidence(self, logits: Tensor) -> Tensor:
+        return logits.logsumexp(-1)
+
+    def of_attack(self, evidence: Tensor) -> Tensor:
+        return (evidence - TARGET).square() / (4 * TARGET)
+
+    def of_live(self, logits: Tensor) -> Tensor:
+        return self.of_attack(-logits).sum(-1)
+
+
+_COSTS: dict[str, _Logistic | _Squared] = {"logistic": _Logistic(), "squared": _Squared()}
+
+
 def sample_losses(
     branches: Mapping[str, Branch], run: Callable[[str, Tensor], BranchOutput], shared: Features, targets: Targets
 ) -> Tensor:
@@ -54,23 +86,22 @@ def sample_losses(
         if not len(rows):
             continue
         output = run(family, rows)
-        evidence = _evidence(output, branch.types, targets.types[rows])
-        own = torch.where(
-            targets.is_attack[rows], functional.softplus(-evidence), functional.softplus(output.log_odds)
-        )
+        cost = _COSTS[branch.architecture.loss]
+        evidence = cost.evidence(_own_logits(output, branch.types, targets.types[rows]))
+        own = torch.where(targets.is_attack[rows], cost.of_attack(evidence), cost.of_live(output.type_logits))
         frozen = {PLAIN: shared[PLAIN][rows]} if PLAIN in shared else {}
         losses = losses.index_add(0, rows, own * ~unknown[rows] + branch.consistency(output, frozen))
         unknown_evidence.append(evidence[unknown[rows]])
     if unknown.any():
         # Either branch may catch an attack of unknown family, so it trains the fused score.
         fused = torch.stack(unknown_evidence).logsumexp(0)
-        losses = losses.index_add(0, unknown.nonzero()[:, 0], functional.softplus(-fused))
+        losses = losses.index_add(0, unknown.nonzero()[:, 0], cost.of_attack(fused))
     return losses
 
 
-def _evidence(output: BranchOutput, names: list[str], types: Tensor) -> Tensor:
-    """The part of `z` that comes from an attack's own type, or from all real types where its type is unknown."""
+def _own_logits(output: BranchOutput, names: list[str], types: Tensor) -> Tensor:
+    """Keep the logit of an attack's own type, or those of all real types where its type is unknown."""
     is_real = torch.tensor([not name.startswith(SIMULATED) for name in names], device=types.device)
     is_own = types[:, None] == torch.arange(len(names), device=types.device)
     allowed = torch.where(types[:, None] == UNKNOWN_TYPE, is_real, is_own)
-    return output.type_logits.masked_fill(~allowed, -torch.inf).logsumexp(-1) - math.log(len(names))
+    return output.type_logits.masked_fill(~allowed, -torch.inf)

@@ -84,7 +84,8 @@ class SPLUADModel(PretrainedDetector):
     def crop(self) -> CropSettings:
         mean, std = towers.pixel_statistics(self.encoder)
         backbones = CropSettings(image_size=towers.input_size(self.encoder), image_mean=mean, image_std=std)
-        return CropSettings.from_dict(asdict(backbones) | self.settings.crop)
+        crop = CropSettings.from_dict(asdict(backbones) | self.settings.crop)
+        return replace(crop, focus_width=self.settings.focus_width)
 
     def forward(
         self,

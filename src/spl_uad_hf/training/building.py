@@ -1,15 +1,17 @@
 """The model that a run starts from, and which of its branches learn."""
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from datasets import Dataset
+
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.labels import ATTACK, FAMILIES
+from spl_uad_hf.labels import ATTACK, FAMILIES, LABELS
 from spl_uad_hf.model.architecture import Architecture, values_of
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.descriptions import load_descriptions
+from spl_uad_hf.training.classes import with_classes_from
 from spl_uad_hf.training.cues.catalogue import CUES, Cue
 from spl_uad_hf.training.settings import TrainingSettings
 
@@ -24,9 +26,9 @@ class Start(NamedTuple):
     num_steps: int
 
 
-def build_model(settings: TrainingSettings, labels: Collection[str], num_steps: int) -> Start:
-    """Return the model for a training split with these labels, with its idle branches frozen or switched off."""
-    model = SPLUADModel.from_pretrained(settings.init_from) if settings.init_from else _new(settings)
+def build_model(settings: TrainingSettings, rows: Dataset, num_steps: int) -> Start:
+    """Return the model for a training split, with its idle branches frozen or switched off."""
+    model = SPLUADModel.from_pretrained(settings.init_from) if settings.init_from else _new(settings, rows)
     has_parameters = bool(model.branch_parameters(FAMILIES[0]))
     if not num_steps and not settings.init_from and has_parameters:
         raise SettingsError(
@@ -34,7 +36,7 @@ def build_model(settings: TrainingSettings, labels: Collection[str], num_steps: 
             "The zero-shot recipe needs towers that are aligned already: use a CLIP."
         )
 
-    described = model.settings.descriptions
+    described, labels = model.settings.descriptions, {LABELS[label] for label in rows["label"]}
     cues = [cue for cue in CUES if settings.cue_share and cue.name in described[cue.family]]
     has_real = {family for family in FAMILIES if family in labels or ATTACK in labels}
     was_trained = model.fusion.threshold_source or (model.record or {}).get("changed_since_calibration")
@@ -63,8 +65,10 @@ def build_model(settings: TrainingSettings, labels: Collection[str], num_steps: 
     return Start(model, trained, new, tuple(cue for cue in cues if cue.family in trained), num_steps * has_parameters)
 
 
-def _new(settings: TrainingSettings) -> SPLUADModel:
+def _new(settings: TrainingSettings, rows: Dataset) -> SPLUADModel:
     descriptions = load_descriptions(settings.descriptions)
+    if settings.classes_from_data:
+        descriptions = with_classes_from(rows, descriptions)
     for cue in CUES if settings.cue_share else ():
         descriptions[cue.family].setdefault(cue.name, list(cue.sentences))
     crop = {"crop_width": settings.crop_width}

@@ -16,7 +16,7 @@ from spl_uad_hf.model.features import PLAIN, Features, shared_names
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.storage import atomic_file
 
-CPU_CHUNK = 4  # More faces at once fall out of the processor's cache, and run slower.
+CPU_CHUNK = 2  # More faces at once fall out of the processor's cache, and run slower.
 
 
 class Shot(NamedTuple):
@@ -32,7 +32,7 @@ class FeatureCache:
 
     Args:
         folder: Where all backbones' features are kept.
-        model: Its image tower and `first_prompted_block` name the subfolder.
+        model: Its image tower, `first_prompted_block` and `focus_width` name the subfolder.
         precision: The mixed precision that the features are computed in.
         dtype: What they are stored as.
     """
@@ -41,7 +41,8 @@ class FeatureCache:
         architecture, weights = model.architecture, hashlib.sha256()
         for parameter in model.encoder.vision_model.base_layer.parameters():
             weights.update(parameter.detach().cpu().numpy().tobytes())
-        self.folder = folder / fingerprint(weights.hexdigest(), architecture.first_prompted_block, precision, dtype)
+        shape = architecture.first_prompted_block, architecture.focus_width
+        self.folder = folder / fingerprint(weights.hexdigest(), *shape, precision, dtype)
         self.names = shared_names(architecture) + [PLAIN] * bool(architecture.image_consistency_weight)
         self.dtype = dtype
 

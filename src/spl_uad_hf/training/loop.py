@@ -50,6 +50,10 @@ class Loop:
             self.model.settings.branch_of(family): self.model.branch_parameters(family)
             for family in objective.families
         }
+        self.readouts = {
+            self.model.settings.branch_of(family): self.model.encoder.vision_model.branch(family).readout
+            for family in objective.families
+        }
         self._best_result: tuple[Fusion, Metrics] | None = None
 
     def run(
@@ -125,8 +129,12 @@ class Loop:
                 f"The loss is not finite at step {step + 1}. Start anew with a lower --learning_rate, "
                 f"or with --mixed_precision no. {resume_hint(self.output_dir)}"
             )
+        rate = learning_rate(settings, step, self.num_steps)
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate(settings, step, self.num_steps)
+            group["lr"] = rate
+        # Not `weight_decay`: a cosine does not change when all of a feature's parameters shrink alike.
+        for readout in self.readouts.values():
+            readout.decay(rate * settings.readout_decay)
         optimizer.step()
         optimizer.zero_grad()
         return float(loss)
@@ -146,7 +154,7 @@ class Loop:
     def _fit_readouts(self, families: Sequence[str]) -> None:
         sampler, count = self.parts.sampler, min(STATISTICS_FACES, len(self.parts.rows))
         draws = [draw for step in range(math.ceil(count / sampler.batch_size)) for draw in sampler.batch(step)]
-        if self.model.encoder.vision_model.branch(families[0]).readout.pooled is None:
+        if any(readout.pooled is None for readout in self.readouts.values()):
             return
         shots = [self.parts.samples(draw._replace(with_cues=False))[0].shot for draw in draws[:count]]
         with torch.no_grad(), self.accelerator.autocast():

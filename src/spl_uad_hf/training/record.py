@@ -1,11 +1,10 @@
 """What a run writes down about itself, with no path of the machine that it ran on."""
 
 import json
-import unicodedata
 from collections import Counter
 from dataclasses import asdict
 from importlib.metadata import version
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from datasets import Dataset, DatasetDict
@@ -19,6 +18,7 @@ from spl_uad_hf.model.architecture import Architecture, values_of
 from spl_uad_hf.model.descriptions import Descriptions
 from spl_uad_hf.training.building import Start
 from spl_uad_hf.training.checkpoints import Progress
+from spl_uad_hf.training.classes import public_types
 from spl_uad_hf.training.frozen import fingerprint
 from spl_uad_hf.training.settings import TrainingSettings
 
@@ -81,21 +81,6 @@ def training_record(
         "calibration": {"num_live": metrics["num_live"], "num_attack": metrics["num_attack"], "metrics": metrics},
         "results": [],
     }
-
-
-def public_types(rows: Dataset, descriptions: Descriptions) -> list[str | None]:
-    """Return each row's attack type. An undescribed one that is a folder's name may be a person's, and is "other"."""
-    described = {name for classes in descriptions.values() for name in classes}
-
-    def letters(text: str) -> str:
-        return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
-
-    def is_private(name: str, path: str) -> bool:
-        return name not in described and letters(name) in map(letters, PurePosixPath(path).parent.parts)
-
-    pairs = list(zip(rows["attack_type"], rows["path"], strict=True))
-    private = {name for name, path in pairs if name and is_private(name, path)}
-    return ["other" if name in private else name for name, _ in pairs]
 
 
 def _counts(rows: Dataset, descriptions: Descriptions) -> dict[str, dict[str, int]]:

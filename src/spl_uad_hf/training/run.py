@@ -29,6 +29,7 @@ from spl_uad_hf.training.checkpoints import Progress, find_checkpoint
 from spl_uad_hf.training.frozen import FeatureCache
 from spl_uad_hf.training.hardware import choose_precision
 from spl_uad_hf.training.loop import Loop
+from spl_uad_hf.training.migration import migrate_settings
 from spl_uad_hf.training.objective import Objective
 from spl_uad_hf.training.output import claimed, staged_model
 from spl_uad_hf.training.record import run_identity, training_record
@@ -60,6 +61,7 @@ def train(
     holding = claimed(output_dir, settings.resume_from_checkpoint) if accelerator.is_main_process else nullcontext()
     with holding, torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         checkpoint = find_checkpoint(settings.resume_from_checkpoint, output_dir)
+        settings = migrate_settings(settings, checkpoint)
         with accelerator.local_main_process_first():
             splits = _training_splits(data, data_options)
         model = _train(accelerator, splits, settings, checkpoint, output_dir)
@@ -93,7 +95,7 @@ def _train(
     )
 
     torch.manual_seed(settings.seed)
-    start = build_model(settings, set(rows["label"]), num_steps)
+    start = build_model(settings, splits[TRAIN], num_steps)
     model, num_steps = start.model.to(accelerator.device), start.num_steps
     cache = exact_cache = None
     if settings.feature_cache:

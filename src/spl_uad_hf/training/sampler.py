@@ -25,7 +25,7 @@ class BalancedSampler:
     """Draws batches that are half live, with the other half shared equally among the families of attack.
 
     Args:
-        rows: The training split, with the columns `label` (by name), `subject` and `source`.
+        rows: The training split, with the columns `label` (by name), `attack_type`, `subject` and `source`.
         settings: The run's.
         batch_size: The global batch size.
     """
@@ -33,7 +33,10 @@ class BalancedSampler:
     def __init__(self, rows: pd.DataFrame, settings: TrainingSettings, batch_size: int) -> None:
         self.settings, self.batch_size = settings, batch_size
         labels = rows["label"].to_numpy()
-        self._pools = {label: np.flatnonzero(labels == label) for label in LABELS if (labels == label).any()}
+        counts = rows.groupby(["label", "attack_type"], dropna=False)["label"].transform("size")
+        repeats = (counts.groupby(labels).transform("max") // counts).clip(upper=settings.rare_type_repeats)
+        repeated = np.repeat(np.arange(len(rows)), np.where(labels == LIVE, 1, repeats))
+        self._pools = {label: repeated[labels[repeated] == label] for label in LABELS if (labels == label).any()}
         self._attack_labels = [label for label in self._pools if label != LIVE]
         self._groups = [
             [(column, value) for column, value in (("subject", subject), ("source", source)) if pd.notna(value)]

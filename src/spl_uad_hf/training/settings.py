@@ -19,10 +19,12 @@ DEFAULT_RECIPE = "default"
 FINE_TUNING_SLOWDOWN = 5  # A trained model goes on at this fraction of the recipe's learning rate.
 
 # What a trained model has fixed, so that `init_from` cannot change it.
-_MODELS_OWN = {each.name for each in fields(Architecture)} | {"backbone", "descriptions", "crop_width"}
+_MODELS_OWN = {"backbone", "descriptions", "classes_from_data", "crop_width"}
+_MODELS_OWN |= {each.name for each in fields(Architecture)}
 _AT_LEAST_ONE = (
     "batch_size",
     "gradient_accumulation_steps",
+    "rare_type_repeats",
     "cue_candidates",
     "num_views",
     "eval_steps",
@@ -37,10 +39,10 @@ class Augmentation:
 
     Attributes:
         crop_width_range: The least and the greatest crop in training, in face widths. By default, `crop_width`.
-        box_jitter: How far a face's box moves, as a share of its width.
+        box_jitter: How far a face's box moves, and how much it grows or shrinks, as a share of its width.
         flip: Mirror half of the pictures.
-        degradation: The probability of each of lower resolution, other light and JPEG compression.
-        widening: How often a picture too tight for its crop gets a blurred surround, so that a small face is no clue.
+        degradation: The probability of each of a poorer camera, other light and JPEG compression.
+        widening: How often a picture too tight for its crop is mirrored outward, so that framing is no clue.
         cue_intensity: How strong simulated cues get, from 0 to 1. Even at 0 they show.
         num_views: Give each picture only this many variations, which a feature cache can hold. By default, no limit.
     """
@@ -61,6 +63,7 @@ class TrainingSettings(Augmentation, Architecture):
     Attributes:
         backbone: A CLIP's Hub id or folder, or IMAGE_TOWER+TEXT_TOWER. A Hub id may end in @REVISION.
         descriptions: A YAML file of your own class descriptions.
+        classes_from_data: Give a class of its own to each common attack type of the data that has no description.
         crop_width: The side of the crop at prediction, in face widths.
         init_from: A trained model to go on from: starter, a folder or a Hub id.
         resume_from_checkpoint: A checkpoint's folder, or "latest" for the newest one in the output folder, if any.
@@ -72,7 +75,9 @@ class TrainingSettings(Augmentation, Architecture):
         lr_scheduler_type: How the learning rate goes on after the warm-up.
         warmup_share: The share of the run in which the learning rate rises from zero.
         weight_decay: Decoupled weight decay.
+        readout_decay: The same, on top, for the readout's weights alone. They are many, and would learn pictures.
         max_grad_norm: Each branch's gradient is clipped to this norm.
+        rare_type_repeats: Draw a rare type's attacks up to this many times as often as those of a common one.
         paired_share: How often an attack comes with a live face of the same subject, or else the same source.
         cue_share: The share of a batch's live faces that are also made into simulated attacks. 0 switches CAA off.
         cue_candidates: How many simulated attacks are made from such a face. The hardest is trained on.
@@ -88,6 +93,7 @@ class TrainingSettings(Augmentation, Architecture):
 
     backbone: str = "openai/clip-vit-base-patch16"
     descriptions: str | None = None
+    classes_from_data: bool = False
     crop_width: float = 1.3
     init_from: str | None = None
     resume_from_checkpoint: str | None = None
@@ -99,7 +105,9 @@ class TrainingSettings(Augmentation, Architecture):
     lr_scheduler_type: Literal["constant", "cosine"] = "constant"
     warmup_share: float = 0.0
     weight_decay: float = 0.0
+    readout_decay: float = 0.0
     max_grad_norm: float = 1.0
+    rare_type_repeats: int = 1
     paired_share: float = 0.0
     cue_share: float = 0.0
     cue_candidates: int = 2
@@ -147,6 +155,7 @@ class TrainingSettings(Augmentation, Architecture):
             if fixed := sorted(_MODELS_OWN & chosen.keys()):
                 raise SettingsError(f"init_from keeps the trained model's own {', '.join(fixed)}. Leave that out.")
             inherited["learning_rate"] = inherited.get("learning_rate", cls.learning_rate) / FINE_TUNING_SLOWDOWN
+            inherited["readout_decay"] = 0.0  # It would wear away the types that the new data lacks.
         inherited["recipe"] = Path(recipe).stem
         return cls(**inherited | chosen)
 

@@ -16,9 +16,9 @@ from spl_uad_hf.inference.scoring import Logits, score_rows
 from spl_uad_hf.labels import LABELS
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.training.building import Start
+from spl_uad_hf.training.classes import public_types
 from spl_uad_hf.training.fitting import fit_trained_fusion
 from spl_uad_hf.training.frozen import FeatureCache, frozen_features, pixel_shot
-from spl_uad_hf.training.record import public_types
 
 
 class TrainingRuntime:

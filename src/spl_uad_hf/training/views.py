@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.media.crops import CropSettings, box_in_crop, crop_face
+from spl_uad_hf.media.crops import CropSettings, squeeze
 from spl_uad_hf.model.architecture import values_of
-from spl_uad_hf.training.cues.canvas import blur, mix, to_bytes
 from spl_uad_hf.training.cues.catalogue import Cue
 from spl_uad_hf.training.cues.degradation import degrade
 from spl_uad_hf.training.frozen import fingerprint
+from spl_uad_hf.training.scenes import cut_scene, widened_scene
 from spl_uad_hf.training.settings import Augmentation
 
 
@@ -26,28 +25,24 @@ class View:
         rng = np.random.default_rng([*seed, 1])
         if augmentation.crop_width_range:
             crop = replace(crop, crop_width=rng.uniform(*augmentation.crop_width_range))
-        shift_x, shift_y = np.rint(rng.uniform(-1, 1, 2) * augmentation.box_jitter * box.width).astype(int).tolist()
-        moved = box._replace(x=box.x + shift_x, y=box.y + shift_y)
-        side = round(crop.crop_width * box.width)
-        if rng.random() < augmentation.widening and side > min(picture.shape[:2]):
-            self._pixels, face = _widened(picture, moved, side, crop.image_size)
-        else:
-            self._pixels, face = crop_face(picture, moved, crop), box_in_crop(picture, moved, crop)
+        moved = _jittered(box, augmentation.box_jitter, rng)
+        widens = rng.random() < augmentation.widening and crop.crop_width * moved.width > min(picture.shape[:2])
+        self._scene = (widened_scene if widens else cut_scene)(picture, moved, crop)
         # Cues are drawn on the face itself, wherever the crop has moved to.
-        scale = face.width / box.width
-        self._face = face._replace(x=face.x - round(shift_x * scale), y=face.y - round(shift_y * scale))
+        self._face = self._scene.locate(box)
         self._is_mirrored = augmentation.flip and rng.random() < 0.5
 
     def plain(self) -> NDArray[np.uint8]:
-        return self._finished(self._pixels)
+        return self._finished(self._scene.pixels)
 
     def with_cue(self, cue: Cue, candidate: int) -> NDArray[np.uint8]:
         rng = np.random.default_rng([*self._seed, 3 + candidate])
-        return self._finished(cue.apply(self._pixels, self._face, self._augmentation.cue_intensity, rng))
+        return self._finished(cue.apply(self._scene.pixels, self._face, self._augmentation.cue_intensity, rng))
 
     def _finished(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
         # A simulated attack is degraded exactly as its source is, so that the cue alone tells them apart.
         pixels = degrade(pixels, self._augmentation.degradation, np.random.default_rng([*self._seed, 2]))
+        pixels = squeeze(pixels, self._scene.focus, self._scene.focus.width)
         return np.ascontiguousarray(pixels[:, ::-1]) if self._is_mirrored else pixels
 
 
@@ -61,17 +56,7 @@ def view_fingerprint(crop: CropSettings, augmentation: Augmentation, cue: Cue | 
     return fingerprint(crop, settings, drawn.tobytes())
 
 
-def _widened(picture: NDArray[np.uint8], box: Box, side: int, size: int) -> tuple[NDArray[np.uint8], Box]:
-    """Crop a square that reaches past the picture, which fades into a blur there: an edge would look like a sheet."""
-    scale = size / side
-    small = cv2.resize(
-        picture,
-        (max(1, round(picture.shape[1] * scale)), max(1, round(picture.shape[0] * scale))),
-        interpolation=cv2.INTER_AREA,
-    )
-    width, height = max(1, round(box.width * scale)), max(1, round(box.height * scale))
-    face = Box((size - width) // 2, (size - height) // 2, width, height)
-    shift = np.array([[1, 0, face.x - round(box.x * scale)], [0, 1, face.y - round(box.y * scale)]], dtype=np.float32)
-    pixels = cv2.warpAffine(small, shift, (size, size), borderMode=cv2.BORDER_REPLICATE).astype(np.float32)
-    inside = cv2.warpAffine(np.ones(small.shape[:2], dtype=np.float32), shift, (size, size)).astype(np.float32)
-    return to_bytes(mix(blur(pixels, size / 25), pixels, blur(inside[..., None], size / 60) ** 2)), face
+def _jittered(box: Box, jitter: float, rng: np.random.Generator) -> Box:
+    across, down, growth = np.rint(rng.uniform(-1, 1, 3) * jitter * box.width).astype(int).tolist()
+    width, height = max(1, box.width + growth), max(1, box.height + growth)
+    return Box(box.x + across - growth // 2, box.y + down - growth // 2, width, height)

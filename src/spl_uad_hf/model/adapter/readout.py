@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spl_uad_hf.model.architecture import Architecture
-from spl_uad_hf.model.features import FACE_WINDOWS, Features, patches_name, pool_windows, pooled_names
+from spl_uad_hf.model.features import Features, patches_name, pooled_names
+from spl_uad_hf.model.windows import face_windows, pool_windows
 
 # A projection starts near zero: random weights that no training picture corrects would stay as noise in the score.
 INITIAL_STD = 1e-3
@@ -41,15 +42,16 @@ class StandardLinear(nn.Module):
 class PatchDetectors(nn.Module):
     """A small layer on every patch, pooled by maximum, mean and window, which finds a trace wherever it lies."""
 
-    def __init__(self, width: int, count: int, outputs: int) -> None:
+    def __init__(self, architecture: Architecture, width: int, outputs: int) -> None:
         super().__init__()
+        count, self.windows = architecture.num_patch_detectors, face_windows(architecture)
         self.detect = StandardLinear(width, count, initial_std=(3 * width) ** -0.5, gain=1)
         self.bias = nn.Parameter(torch.zeros(count))
-        self.weight = nn.Parameter(torch.randn(outputs, count * (2 + len(FACE_WINDOWS))) * INITIAL_STD)
+        self.weight = nn.Parameter(torch.randn(outputs, count * (2 + len(self.windows))) * INITIAL_STD)
 
     def forward(self, patches: Tensor) -> Tensor:
         responses = functional.gelu(self.detect(patches) + self.bias)  # (batch, patches, count)
-        pooled = torch.cat([responses.amax(1), responses.mean(1), pool_windows(responses)], dim=-1)
+        pooled = torch.cat([responses.amax(1), responses.mean(1), pool_windows(responses, self.windows)], dim=-1)
         return functional.linear(pooled, self.weight) * (PATCH_GAIN * pooled.shape[-1] ** -0.5)
 
 
@@ -63,12 +65,12 @@ class Readout(nn.Module):
         self.extends_clip = aligned_width is not None and not is_linear
         # CLIP's feature is wide, so evidence reaches it through a narrow layer.
         outputs = 1 if is_linear else architecture.projection_dim
-        per_block = 2 + len(FACE_WINDOWS) * architecture.face_windows
+        per_block = 2 + len(face_windows(architecture)) * architecture.face_windows
         inputs = width * (per_block * len(architecture.readout_blocks) + (not self.extends_clip))
         gain = LINEAR_HEAD_GAIN if is_linear else POOLED_GAIN
         self.pooled = StandardLinear(inputs, outputs, INITIAL_STD, gain * inputs**-0.5) if inputs else None
         has_patches = architecture.patch_block is not None
-        self.patches = PatchDetectors(width, architecture.num_patch_detectors, outputs) if has_patches else None
+        self.patches = PatchDetectors(architecture, width, outputs) if has_patches else None
         self.origin = None if self.extends_clip else nn.Parameter(torch.randn(outputs) * (not is_linear))
         widens = self.extends_clip and (inputs or has_patches)
         self.widen = (
@@ -81,6 +83,12 @@ class Readout(nn.Module):
             self.pooled.fit(self._pooled_inputs(features, last))
         if self.patches is not None:
             self.patches.detect.fit(features[patches_name(self.architecture)].float())
+
+    @torch.no_grad()
+    def decay(self, share: float) -> None:
+        """Shrink the weights of the pooled features, if this step has taught them."""
+        if self.pooled is not None and self.pooled.weight.grad is not None:
+            self.pooled.weight.mul_(max(0.0, 1 - share))
 
     def forward(self, features: Features, last: Tensor) -> Tensor:
         """`last` is the tower's own feature: CLIP's projected one, or else the last class token."""

@@ -3,11 +3,16 @@
 import cv2
 import numpy as np
 
-from spl_uad_hf.training.cues.canvas import Canvas, Pixels, blur, mix, resample
+from spl_uad_hf.training.cues.canvas import Canvas, Pixels, blur, mix, resample, resize
 
 # Centre and half axes, in shares of the face's box.
 _Ellipse = tuple[float, float, float, float]
-_FACE_AREAS: list[_Ellipse] = [(0.5, 0.56, 0.36, 0.45), (0.5, 0.58, 0.3, 0.36), (0.5, 0.52, 0.42, 0.52)]
+_FACE_AREAS: list[_Ellipse] = [
+    (0.5, 0.58, 0.3, 0.36),
+    (0.5, 0.56, 0.36, 0.45),
+    (0.5, 0.52, 0.42, 0.52),
+    (0.5, 0.53, 0.55, 0.58),  # Some swappers paste back all that they were given, hair and background too.
+]
 _FACE_PARTS: list[_Ellipse] = [
     (0.31, 0.38, 0.15, 0.12),  # One eye, with its brow.
     (0.69, 0.38, 0.15, 0.12),
@@ -15,15 +20,21 @@ _FACE_PARTS: list[_Ellipse] = [
     (0.5, 0.57, 0.14, 0.15),  # The nose.
     (0.5, 0.79, 0.22, 0.12),  # The mouth.
 ]
+SEAMLESS_SHARE = 0.4  # Of swaps, those that match the face's colour and place, as good swappers do.
+VISIBLE_CHANGE = 1.5  # The mean change of a face's values below which a cue would be lost.
 
 
 def self_blended(canvas: Canvas) -> Pixels:
-    """A face swap's traces: a copy of other sharpness, colour and place, under a feathered mask."""
+    """A face swap's traces: a copy of other sharpness, and often of other colour and place, under a feathered mask."""
     rng = canvas.rng
     area = _FACE_AREAS[rng.integers(len(_FACE_AREAS))]
-    copy = canvas.tinted(_other_sharpness(canvas), 0.12 * rng.random())
-    copy = _moved(canvas, copy, canvas.on_face(*area[:2]), shift=0.025, zoom=0.05, degrees=2)
-    return mix(canvas.pixels, copy, _mask(canvas, area, feather=rng.uniform(0.015, 0.07)))
+    copy, mask = _other_sharpness(canvas), _mask(canvas, area, feather=rng.uniform(0.015, 0.07))
+    # A face that is soft already shows no loss of detail.
+    shows = np.sum(np.abs(copy - canvas.pixels) * mask) > VISIBLE_CHANGE * 3 * mask.sum()
+    if not (canvas.chance(SEAMLESS_SHARE) and shows):
+        copy = canvas.tinted(copy, 0.12 * rng.random())
+        copy = _moved(canvas, copy, canvas.on_face(*area[:2]), shift=0.025, zoom=0.05, degrees=2)
+    return mix(canvas.pixels, copy, mask)
 
 
 def locally_edited(canvas: Canvas) -> Pixels:
@@ -48,9 +59,16 @@ def generated(canvas: Canvas) -> Pixels:
 
 
 def _other_sharpness(canvas: Canvas) -> Pixels:
-    if canvas.chance(0.75):
-        return resample(canvas.pixels, 0.85 - 0.6 * canvas.strength())
-    return canvas.pixels + 1.5 * canvas.strength() * (canvas.pixels - blur(canvas.pixels, 1.2))
+    """A copy as a generator gives it, small and smooth; or as a face restorer then does; or just sharpened."""
+    pixels, choice = canvas.pixels, canvas.rng.random()
+    if choice < 0.85:
+        small = resize(pixels, max(4, round(canvas.side * (0.85 - 0.6 * canvas.strength()))), cv2.INTER_AREA)
+        if canvas.chance(0.5):
+            small = np.asarray(cv2.bilateralFilter(small, 5, 25 * canvas.strength(), 2), dtype=np.float32)
+        pixels = resize(small, canvas.side, cv2.INTER_CUBIC if canvas.chance(0.6) else cv2.INTER_LINEAR)
+    if choice > 0.7:
+        pixels = pixels + 1.5 * canvas.strength() * (pixels - blur(pixels, 1.2))
+    return pixels
 
 
 def _moved(

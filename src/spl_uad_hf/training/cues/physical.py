@@ -40,7 +40,7 @@ def held_up(canvas: Canvas) -> Pixels:
     corners = _sheet_corners(canvas)
     border = np.clip(rng.uniform(5, 50) if is_device else rng.uniform(190, 250), 0, 255)
     scene = _surroundings(canvas)
-    thickness = max(2, round(canvas.side * rng.uniform(0.03, 0.1)))
+    thickness = max(2, round(canvas.face.width * rng.uniform(0.06, 0.25)))
     cv2.polylines(scene, [corners], True, (float(border),) * 3, thickness)
     inside = np.zeros((canvas.side, canvas.side, 1), dtype=np.float32)
     cv2.fillConvexPoly(inside, corners, (1.0,))
@@ -51,7 +51,7 @@ def held_up(canvas: Canvas) -> Pixels:
 def _sheet_corners(canvas: Canvas) -> np.ndarray:
     rng = canvas.rng
     # One side always shows, also in a crop that the face fills.
-    half_width = min(canvas.face.width * rng.uniform(0.6, 1), canvas.side * 0.42)
+    half_width = min(canvas.face.width * rng.uniform(0.6, 1.1), canvas.side * 0.44)
     half_height = half_width * rng.uniform(1.15, 1.9)
     angle = rng.normal(0, 0.1)
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])

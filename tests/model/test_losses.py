@@ -1,0 +1,28 @@
+import math
+
+import pytest
+import torch
+
+from spl_uad_hf import SPLUADModel
+from spl_uad_hf.model.branch import BranchOutput
+from spl_uad_hf.model.losses import Targets, sample_losses
+
+
+@pytest.mark.parametrize(
+    ("loss", "of_live", "of_print", "of_untyped", "of_no_family"),
+    [
+        ("logistic", math.log(1 + math.e), math.log(1 + 6 / math.e), *[math.log(1 + 1 / math.e)] * 2),
+        ("squared", 6 * 7**2 / 24, 5**2 / 24, *[(math.log(6) - 5) ** 2 / 24] * 2),
+    ],
+)
+def test_each_kind_of_face_costs_what_the_manual_says(tiny_clip, loss, of_live, of_print, of_untyped, of_no_family):
+    weights = {"text_consistency_weight": 0, "image_consistency_weight": 0}
+    branch = SPLUADModel.from_backbone(tiny_clip, loss=loss, **weights).branch("physical")
+    output = BranchOutput(torch.ones(4, 6), torch.zeros(4, 32))
+    targets = Targets(
+        torch.tensor([False, True, True, True]),
+        torch.tensor([-1, 0, 0, -1]),
+        torch.tensor([-1, branch.types.index("print"), -1, -1]),
+    )
+    losses = sample_losses({"physical": branch}, lambda *_: output, {}, targets)
+    assert losses.tolist() == pytest.approx([of_live, of_print, of_untyped, of_no_family], abs=1e-5)
