@@ -10,7 +10,7 @@ from spl_uad_hf.training.settings import TrainingSettings
 # What the `default` and `small` recipes set differently in those runs.
 _CHANGED = (
     "focus_width", "patch_block", "loss", "classes_from_data", "crop_width_range", "degradation", "widening",
-    "cue_share", "cue_candidates", "rare_type_repeats", "readout_decay", "num_train_epochs",
+    "cue_share", "cue_candidates", "paired_share", "rare_type_repeats", "readout_decay",
 )  # fmt: skip
 
 

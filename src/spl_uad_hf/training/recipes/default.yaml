@@ -18,7 +18,6 @@ degradation: 0.3
 widening: 0.45
 cue_share: 0.5
 cue_candidates: 1
-paired_share: 0.5
 rare_type_repeats: 3
 
 num_train_epochs: 16
@@ -26,4 +25,4 @@ batch_size: 128
 learning_rate: 3.0e-3
 lr_scheduler_type: cosine
 warmup_share: 0.05
-readout_decay: 3
+readout_decay: 6
