@@ -25,7 +25,7 @@ class Architecture:
         readout_blocks: Places whose class token and mean patch token join a branch's image feature.
         focus_width: The face fills the input as in a crop of this many face widths, and the rest of the crop is
             squeezed into the border. By default, the whole crop is scaled alike.
-        face_windows: At those places, also pool the patches around the eyes, the nose and the mouth.
+        face_windows: At `readout_blocks`, also pool the patches around the eyes, the nose and the mouth.
         patch_block: A place whose patches each pass through a small layer of local detectors.
         num_patch_detectors: The width of that layer.
         lora_rank: The rank of each branch's LoRA on the queries and values of prompted image blocks. 0 is none.

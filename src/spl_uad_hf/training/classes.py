@@ -10,7 +10,7 @@ from spl_uad_hf.labels import FAMILIES, LABELS, LIVE, SIMULATED
 from spl_uad_hf.model.descriptions import Descriptions
 
 OTHER = "other"
-MIN_PRESENTATIONS = 20  # A rarer type is learnt better together with the others.
+MIN_PRESENTATIONS = 20  # Fewer are too few to teach a class by themselves.
 MAX_NEW_CLASSES = 8  # For each family. Every class costs a pass of the text tower in every step.
 MAX_NAME_BYTES = 32  # So that a name's sentence fits any text tower.
 
