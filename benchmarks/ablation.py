@@ -15,16 +15,16 @@ from probes import Probe
 
 from spl_uad_hf import SPLUADModel, TrainingSettings, load_faces, train
 from spl_uad_hf.model.architecture import Architecture, values_of
+from spl_uad_hf.model.features import shared_names
 from spl_uad_hf.storage import atomic_file
 
-SMALL = TrainingSettings.from_recipe("small")
 NO_CAA = {"cue_share": 0}
 
 
 def baseline(recipe: str) -> dict[str, Any]:
-    """A baseline's model, with the small recipe's pictures and optimiser."""
+    """A baseline's model, with the small recipe's wide crop and optimiser."""
     own = values_of(TrainingSettings.from_recipe(recipe), Architecture)
-    return own | NO_CAA | {"focus_width": SMALL.focus_width, "classes_from_data": False}
+    return own | NO_CAA | {"classes_from_data": False}
 
 
 THREE_SEEDS = {
@@ -40,6 +40,7 @@ ONE_SEED = {
     "text context only": {"context": "text"},
     "image context only": {"context": "image"},
     "CAA intensity 0.3": {"cue_intensity": 0.3},
+    "no close-up": {"close_up_width": None},
     "no face windows": {"face_windows": False},
     "logistic loss": {"loss": "logistic"},
     "no classes from data": {"classes_from_data": False},
@@ -70,18 +71,17 @@ def main(
     feature_cache = feature_cache or output_dir / "features"
     faces = load_faces(data, splits=sorted({"train", "validation", *splits} - {SIMULATED}))
     common = {"num_views": 1, "max_steps": max_steps, "eval_steps": max_steps, "feature_cache": feature_cache}
-    reference = SPLUADModel.from_backbone(
-        SMALL.backbone, crop={"crop_width": SMALL.crop_width}, **values_of(SMALL, Architecture)
-    )
-    probes: dict[str, Probe] = {}
+    probes: dict[tuple[Any, ...], Probe] = {}
 
-    def probe(split: str) -> Probe:
-        if split not in probes:
-            empty = Probe(reference, feature_cache)
-            probes[split] = (
+    def probe(split: str, model: SPLUADModel) -> Probe:
+        shape = model.architecture
+        key = split, model.crop, shape.num_blocks, shape.first_prompted_block, *shared_names(shape)
+        if key not in probes:
+            empty = Probe(model, feature_cache)
+            probes[key] = (
                 empty.add_simulated(faces["validation"]) if split == SIMULATED else empty.add_rows(faces[split])
             )
-        return probes[split]
+        return probes[key]
 
     results: dict[str, list[dict[str, Any]]] = {}
     for name, seed, changes in runs(variants):
@@ -95,7 +95,7 @@ def main(
             if not (path := folder / f"{split}.json").exists():
                 model = model or SPLUADModel.from_pretrained(folder)
                 with atomic_file(path) as partial:
-                    partial.write_text(json.dumps(probe(split).measure(model)))
+                    partial.write_text(json.dumps(probe(split, model).measure(model)))
         results.setdefault(name, []).append(
             {split: json.loads((folder / f"{split}.json").read_text()) for split in splits}
         )

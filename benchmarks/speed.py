@@ -30,17 +30,20 @@ from spl_uad_hf.export.exporting import export_model
 BATCH = 8
 SPAWN = multiprocessing.get_context("spawn")
 WIDTH, TOKENS, PROMPTS, DEPTH = 768, 197, 10, 12
+WIDE_TOKENS, DEFAULT_DEPTH = 101, 8  # The `default` recipe's shrunken crop, and its whole blocks.
 BASELINE, PLAIN = "Literal `paper`, float32 (the baseline)", "One plain CLIP pass, float32"
 
 _job: jobs.Job
+_squares: int
 
 
 class Row(NamedTuple):
-    """A path to time, the type that it multiplies in, and its operations a face."""
+    """A path to time, the type that it multiplies in, and its operations a face, and how many crops it takes."""
 
     build: Callable[[], jobs.Job]
     dtype: str = "float32"
     operations: float = 0
+    squares: int = 1
 
 
 def block_operations(queries: int, keys: int) -> int:
@@ -52,9 +55,11 @@ def prediction_rows(folder: Path, bfloat16: bool) -> dict[str, Row]:
     plain = block_operations(TOKENS, TOKENS)
     # The last block gives the class token alone, and the branches share the first block's queries, keys and values.
     ours = 2 * (DEPTH - 1) * block_operations(TOKENS, TOKENS + PROMPTS) - 6 * TOKENS * WIDTH**2
+    two_crops = DEFAULT_DEPTH * (plain + block_operations(WIDE_TOKENS, WIDE_TOKENS))
 
     def row(name: str, dtype: str, operations: float) -> Row:
-        return Row(partial(jobs.runtime, folder / name, "float32" if dtype == "int8" else dtype), dtype, operations)
+        build = partial(jobs.runtime, folder / name, "float32" if dtype == "int8" else dtype)
+        return Row(build, dtype, operations, squares=2 if name.startswith("default") else 1)
 
     return {
         BASELINE: Row(partial(jobs.literal, folder / "paper"), "float32", literal),
@@ -63,8 +68,8 @@ def prediction_rows(folder: Path, bfloat16: bool) -> dict[str, Row]:
         **({"`paper`, torch, bfloat16": row("paper", "bfloat16", ours)} if bfloat16 else {}),
         "`paper`, ONNX Runtime, fp32": row("paper-fp32", "float32", ours),
         "`paper`, ONNX Runtime, int8": row("paper-int8", "int8", ours),
-        "`default` (another model), torch, float32": row("default", "float32", (DEPTH - 1) * plain),
-        "`default` (another model), ONNX Runtime, int8": row("default-int8", "int8", (DEPTH - 1) * plain),
+        "`default` (another model), torch, float32": row("default", "float32", two_crops),
+        "`default` (another model), ONNX Runtime, int8": row("default-int8", "int8", two_crops),
     }
 
 
@@ -73,7 +78,7 @@ def training_rows(folder: Path, bfloat16: bool) -> dict[str, Row]:
     return {
         BASELINE: Row(partial(jobs.training_step, folder / "paper", True)),
         f"`paper`, {dtype}": Row(partial(jobs.training_step, folder / "paper", False)),
-        f"`default` (another model), {dtype}": Row(partial(jobs.training_step, folder / "default", False)),
+        f"`default` (another model), {dtype}": Row(partial(jobs.training_step, folder / "default", False), squares=2),
     }
 
 
@@ -93,13 +98,13 @@ def write_models(folder: Path, small: bool) -> bool:
         return bfloat16.result()
 
 
-def _start(build: Callable[[], jobs.Job]) -> None:
-    global _job
-    _job = build()
+def _start(row: Row) -> None:
+    global _job, _squares
+    _job, _squares = row.build(), row.squares
 
 
 def _run(faces: int) -> tuple[float, Any]:
-    pixels = np.random.default_rng(0).standard_normal((faces, 3, 224, 224), dtype=np.float32)
+    pixels = np.random.default_rng(0).standard_normal((faces, 3, 224, 224 * _squares), dtype=np.float32)
     start = time.perf_counter()
     result = _job(pixels)
     return time.perf_counter() - start, result
@@ -113,7 +118,7 @@ def _peak_megabytes() -> float:
 def started(rows: dict[str, Row]) -> Iterator[dict[str, ProcessPoolExecutor]]:
     with ExitStack() as stack:
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, SPAWN)) for name in rows}
-        for task in [workers[name].submit(_start, row.build) for name, row in rows.items()]:
+        for task in [workers[name].submit(_start, row) for name, row in rows.items()]:
             task.result()
         yield workers
 

@@ -6,7 +6,7 @@ import numpy as np
 from jsonargparse import auto_cli
 from PIL import Image, ImageDraw
 
-from spl_uad_hf.media.crops import CropSettings
+from spl_uad_hf.media.crops import CropSettings, crop_region
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.pictures import read_picture
 from spl_uad_hf.training.cues.catalogue import CUES
@@ -22,10 +22,9 @@ def main(picture: Path, output: Path, intensity: float = 0.7, seed: int = 0) -> 
     faces = FaceFinder().find(pixels)
     if not faces:
         raise SystemExit(f"No face was found in {picture}.")
-    scene = cut_scene(pixels, faces[0], settings)
-    crop, face = scene.pixels, scene.locate(faces[0])
-
     side = settings.image_size
+    crop, face = cut_scene(pixels, faces[0], crop_region(pixels, faces[0], settings.crop_width), side)
+
     sheet = Image.new("RGB", ((DRAWS + 1) * side, len(CUES) * (side + CAPTION_HEIGHT)), "white")
     for row, cue in enumerate(CUES):
         top = row * (side + CAPTION_HEIGHT)

@@ -86,8 +86,13 @@ def shake(model, seed=0):
     return model
 
 
-def random_pixels(count, seed=0):
-    return torch.randn(count, 3, IMAGE_SIZE, IMAGE_SIZE, generator=torch.Generator().manual_seed(seed))
+def random_pixels(count, seed=0, squares=1):
+    return torch.randn(count, 3, IMAGE_SIZE, squares * IMAGE_SIZE, generator=torch.Generator().manual_seed(seed))
+
+
+def random_pairs(count):
+    """Pixel values for a model with a close-up."""
+    return random_pixels(count, squares=2)
 
 
 def _with_random_biases(model):

@@ -21,7 +21,7 @@ from spl_uad_hf.hub.folder import STARTER_LICENSE
 from spl_uad_hf.hub.seen import read_seen
 from spl_uad_hf.inference import onnx_runtime
 from spl_uad_hf.inference.opening import open_runtime
-from tests.tiny import random_pixels, shake
+from tests.tiny import random_pairs, shake
 
 FILES = {"config.json", "model.onnx", "preprocessor_config.json", "training.json", "README.md", "seen_pictures.json"}
 
@@ -31,7 +31,7 @@ FILES = {"config.json", "model.onnx", "preprocessor_config.json", "training.json
 def test_the_graph_gives_torchs_logits_and_score_at_any_batch_size(
     exports, trained_model, precision, tolerance, faces
 ):
-    pixels, runtime = random_pixels(faces), open_runtime(exports[precision])
+    pixels, runtime = random_pairs(faces), open_runtime(exports[precision])
     with torch.no_grad():
         expected = SPLUADModel.from_pretrained(trained_model)(pixel_values=pixels)
     logits, scores = runtime.session.run(["branch_logits", "attack_score"], {"pixel_values": pixels.numpy()})
@@ -40,7 +40,7 @@ def test_the_graph_gives_torchs_logits_and_score_at_any_batch_size(
 
 
 def test_an_int8_score_does_not_depend_on_the_other_faces(exports):
-    runtime, pixels = open_runtime(exports["int8"]), random_pixels(3).numpy()
+    runtime, pixels = open_runtime(exports["int8"]), random_pairs(3).numpy()
     pixels[1:] *= 30
     [in_graph] = runtime.session.run(["branch_logits"], {"pixel_values": pixels})
     alone = runtime.branch_logits(pixels[:1])[0]

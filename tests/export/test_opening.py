@@ -59,8 +59,8 @@ def test_evaluate_gives_the_models_scores_and_verdicts(exports, trained_model, t
 
 
 def test_int8_does_not_round_a_nan_into_a_score(exports):
-    pixels = np.zeros((1, 3, 32, 32), dtype=np.float32)
-    pixels[0, 0, 5, 5] = np.nan
+    pixels = np.zeros((1, 3, 32, 64), dtype=np.float32)
+    pixels[0, 0, 5, [5, 37]] = np.nan
     assert np.isnan(open_runtime(exports["int8"]).branch_logits(pixels)).all()
 
 

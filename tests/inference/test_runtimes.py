@@ -6,14 +6,16 @@ from spl_uad_hf import SPLUADModel
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.inference.opening import open_runtime
 from spl_uad_hf.inference.torch_runtime import TorchRuntime
-from tests.tiny import random_pixels, shake
+from tests.tiny import random_pairs, random_pixels, shake
 
 READ = {"face_windows": True, "patch_block": 2}
 ARCHITECTURES = {
     "paper": {},
     "last block prompted": {"first_prompted_block": 2, "readout_blocks": [1, 2], **READ},
     "prompted blocks read": {"first_prompted_block": 1, "readout_blocks": [1, 2, 3], **READ},
-    "focus": {"focus_width": 1.2, "readout_blocks": [1], **READ},
+    "close-up": {"close_up_width": 1.3, "readout_blocks": [1], **READ},
+    "close-up, one branch": {"close_up_width": 1.3, "shared_branch": True, "first_prompted_block": 2},
+    "fewer blocks": {"num_blocks": 2, "first_prompted_block": 1, "readout_blocks": [1]},
     "all shared": {"first_prompted_block": 3},
     "all shared and read": {"first_prompted_block": 3, "readout_blocks": [3]},
     "no prompts": {"context": "none", "num_image_prompts": 0, "readout_blocks": [1]},
@@ -27,7 +29,7 @@ ARCHITECTURES = {
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_runtime_gives_the_models_logits(request, backbone, architecture):
     model = shake(SPLUADModel.from_backbone(request.getfixturevalue(backbone), **ARCHITECTURES[architecture])).eval()
-    pixels, runtime = random_pixels(5), TorchRuntime(model)
+    pixels, runtime = random_pixels(5, squares=len(model.crop.widths)), TorchRuntime(model)
     with torch.no_grad():
         expected = model(pixel_values=pixels).branch_logits.numpy()
     np.testing.assert_allclose(runtime.branch_logits(pixels.numpy()), expected, atol=2e-5)
@@ -36,7 +38,7 @@ def test_the_runtime_gives_the_models_logits(request, backbone, architecture):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision_is_used_only_when_asked_for_and_stays_close(trained_model, dtype):
-    pixels = random_pixels(3).numpy()
+    pixels = random_pairs(3).numpy()
     with torch.no_grad():
         exact = SPLUADModel.from_pretrained(trained_model)(pixel_values=torch.from_numpy(pixels)).branch_logits
     default, half = (

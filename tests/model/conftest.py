@@ -6,7 +6,6 @@ from tests.tiny import shake
 EVERYTHING = {
     "first_prompted_block": 1,
     "readout_blocks": [1, 2],
-    "focus_width": 1.2,
     "face_windows": True,
     "patch_block": 2,
     "lora_rank": 2,

@@ -32,6 +32,9 @@ def _log_odds(model, tokenizer, pixels, family):
     if not is_clip:
         classes = (classes - text.class_embeddings.mean(0)) @ text.projection.T
 
+    if model.architecture.close_up_width:
+        wide, close_up = pixels.chunk(2, dim=-1)
+        pixels = close_up if family == "digital" else functional.interpolate(wide, scale_factor=0.75, mode="bilinear")
     image = _image_feature(model, encoder.vision_model.branch(family), pixels, is_clip)
     temperature = 1 / (encoder.logit_scale if is_clip else text.logit_scale).exp()
     log_p = (functional.cosine_similarity(image[:, None], classes[None], dim=-1) / temperature).log_softmax(-1)  # (1)
@@ -71,8 +74,10 @@ def _text_feature(encoder, text, tokenizer, sentence):
 
 def _image_feature(model, branch, pixels, is_clip):
     tower, architecture = copy.deepcopy(model.encoder.vision_model.base_layer), model.architecture
-    states = [tower.pre_layrnorm(tower.embeddings(pixels)) if is_clip else tower.embeddings(pixels)]
-    for index, layer in enumerate(tower.encoder.layers if is_clip else tower.encoder.layer):
+    states = [tower.pre_layrnorm(tower.embeddings(pixels, True)) if is_clip else tower.embeddings(pixels)]
+    for index, layer in enumerate(
+        (tower.encoder.layers if is_clip else tower.encoder.layer)[: architecture.num_blocks]
+    ):
         hidden = states[-1]
         if index < architecture.first_prompted_block:
             states.append(layer(hidden, None))

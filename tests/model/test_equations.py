@@ -16,6 +16,7 @@ ARCHITECTURES = {
     "paper": {},
     "tuned": {"first_prompted_block": 1, "readout_blocks": [1, 2], "lora_rank": 2, "tune_layer_norms": True},
     "shallow": {"context": "image", "text_prompt_depth": 1, "readout_blocks": [3]},
+    "close-up": {"close_up_width": 1.3, "num_blocks": 2, "first_prompted_block": 1, "readout_blocks": [1]},
 }
 
 
@@ -23,7 +24,7 @@ ARCHITECTURES = {
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_fast_path_equals_the_literal_equations(backbone, attention, architecture):
     model = SPLUADModel.from_backbone(backbone, attn_implementation=attention, **FEW, **ARCHITECTURES[architecture])
-    model, pixels = shake(model).eval(), random_pixels(3)
+    model, pixels = shake(model).eval(), random_pixels(3, squares=len(model.crop.widths))
     assert model.encoder.text_model.config._attn_implementation == attention
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
@@ -53,11 +54,11 @@ def test_centres_cluster_the_frozen_class_embeddings(tiny_clip):
         torch.testing.assert_close(tower.branch("digital").context.centres, centres, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize(("focus_width", "depths"), [(None, [6.54, 7.98, 10.06]), (1.2, [6.03, 8.83, 11.37, 8.02])])
-def test_face_windows_weigh_the_eyes_above_the_mouth_and_ignore_the_corners(focus_width, depths):
+@pytest.mark.parametrize(("close_up_width", "depths"), [(None, [6.54, 7.98, 10.06]), (1.2, [6.03, 8.83, 11.37, 8.02])])
+def test_face_windows_weigh_the_eyes_above_the_mouth_and_ignore_the_corners(close_up_width, depths):
     rows = torch.arange(16.0).repeat_interleave(16)
     is_corner = (torch.arange(256) == 0).float()
-    windows = face_windows(Architecture(focus_width=focus_width))
+    windows = face_windows(Architecture(close_up_width=close_up_width))
     pooled = pool_windows(torch.stack([rows, is_corner], dim=-1)[None], windows).view(-1, 2)
     assert pooled[:, 0].tolist() == pytest.approx(depths, abs=0.01)
     assert pooled[:3, 1].max() < 1e-6

@@ -103,10 +103,10 @@ def test_a_half_precision_backbone_trains_and_saves_float32(folder, tmp_path, pa
 
 
 def test_the_saved_processor_crops_the_same(tiny_clip, tmp_path):
-    model = SPLUADModel.from_backbone(tiny_clip, crop={"crop_width": 1.7}, focus_width=1.2)
+    model = SPLUADModel.from_backbone(tiny_clip, crop={"crop_width": 1.7}, close_up_width=1.2)
     model.save_pretrained(tmp_path)
     loaded = AutoImageProcessor.from_pretrained(tmp_path)
-    assert (loaded.crop_width, loaded.focus_width, loaded.image_size) == (1.7, 1.2, 32)
+    assert (loaded.crop_width, loaded.close_up_width, loaded.image_size) == (1.7, 1.2, 32)
     expected = SPLUADImageProcessor.from_settings(model.crop)(astronaut(), return_tensors="np")["pixel_values"]
     np.testing.assert_array_equal(loaded(astronaut(), return_tensors="np")["pixel_values"], expected)
 

@@ -40,7 +40,7 @@ def test_fine_tuning_and_calibration_keep_its_crop(toy_manifest, toy_settings, t
     train(toy_manifest, tmp_path / "tuned", toy_settings(init_from=STORED / "model", max_steps=1))
     calibrate_model(toy_manifest, tmp_path / "calibrated", model=STORED / "model")
     for name in ("tuned", "calibrated"):
-        assert SPLUADModel.from_pretrained(tmp_path / name).crop.focus_width is None
+        assert SPLUADModel.from_pretrained(tmp_path / name).crop.close_up_width is None
 
 
 def test_a_run_goes_on_under_the_command_that_began_it(toy_manifest, tmp_path):

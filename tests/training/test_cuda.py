@@ -5,7 +5,7 @@ import torch
 from spl_uad_hf import Detector
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.training.objective import Objective
-from tests.tiny import TOY_LABELS, random_pixels, toy_picture
+from tests.tiny import TOY_LABELS, random_pairs, toy_picture
 from tests.training.test_interruptions import RUN, after_calls
 from tests.training.test_learning import accuracy
 
@@ -39,6 +39,6 @@ def test_resuming_on_cuda(quick_train, monkeypatch, precision):
         with pytest.raises(TrainingError):
             quick_train(**run)
     resumed, unbroken = quick_train(resume_from_checkpoint="latest", **run), quick_train("unbroken", **run)
-    pixels = random_pixels(4).cuda()
+    pixels = random_pairs(4).cuda()
     # CUDA sums gradients in no fixed order.
     torch.testing.assert_close(resumed(pixels).branch_logits, unbroken(pixels).branch_logits, atol=0.05, rtol=0)

@@ -15,7 +15,7 @@ from spl_uad_hf.training.batches import Part, Sample
 from spl_uad_hf.training.cues.catalogue import CUES
 from spl_uad_hf.training.frozen import Shot
 from spl_uad_hf.training.objective import Objective
-from tests.tiny import random_pixels
+from tests.tiny import random_pairs
 
 CROP, FACE = astronaut()[10:234, 112:336], Box(64, 56, 96, 96)
 
@@ -39,7 +39,7 @@ def test_a_swap_shows_on_a_face_that_has_no_detail_to_lose():
 
 
 def test_the_candidate_that_looks_most_live_is_trained_on(trained_model):
-    model, pixels = SPLUADModel.from_pretrained(trained_model), random_pixels(5)
+    model, pixels = SPLUADModel.from_pretrained(trained_model), random_pairs(5)
     live, *candidates = (Sample(Shot(str(row), face), row > 0, 1, 0) for row, face in enumerate(pixels))
     objective = Objective(model, ["digital"], None)
     hardest = candidates[model(pixels[1:]).branch_logits[:, 1].argmin()]
@@ -51,7 +51,7 @@ def test_the_candidate_that_looks_most_live_is_trained_on(trained_model):
 def test_simulated_and_real_types_never_learn_from_each_others_attacks(trained_model):
     model = SPLUADModel.from_pretrained(trained_model)
     names, branch = attack_types(model.settings.descriptions, "digital"), model.branch("digital")
-    output = branch(model.shared_features(random_pixels(2)))
+    output = branch(model.shared_features(random_pairs(2)))
     output.type_logits.zero_().requires_grad_()
     targets = Targets(
         torch.tensor([True, True]), torch.tensor([1, 1]), torch.tensor([names.index("simulated_blend"), -1])

@@ -49,3 +49,9 @@ def test_unknown_attacks_of_both_families_calibrate_both_branches():
     fusion = fit({"live": "live", "physical": "attack", "digital": "attack"})
     assert fusion.threshold_source == "EER on validation"
     assert max(errors(fusion).values()) < 0.05
+
+
+def test_a_branch_that_knows_only_cues_catches_attacks_that_show_a_cue_in_part():
+    fusion = fit({"live": "live", "digital": "digital"}, Fusion(), new=FAMILIES)
+    assert fusion.log_odds(np.array([[-2.0, -6.0]])) > 0
+    assert errors(fusion)["live"] < 0.05

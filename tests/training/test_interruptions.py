@@ -18,7 +18,7 @@ from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.training import checkpoints
 from spl_uad_hf.training.objective import Objective
-from tests.tiny import random_pixels, save_tiny_clip, write_toy_manifest
+from tests.tiny import random_pairs, save_tiny_clip, write_toy_manifest
 from tests.training.weights import assert_same_weights
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
@@ -178,5 +178,5 @@ def test_two_processes_end_with_identical_weights(quick_train, tiny_clip, toy_ma
     )
     two, one = SPLUADModel.from_pretrained(tmp_path / "two"), quick_train("one", batch_size=4)
     torch.testing.assert_close(
-        two(random_pixels(4)).branch_logits, one(random_pixels(4)).branch_logits, atol=0.02, rtol=0
+        two(random_pairs(4)).branch_logits, one(random_pairs(4)).branch_logits, atol=0.02, rtol=0
     )

@@ -11,7 +11,7 @@ from spl_uad_hf import Detector, SPLUADModel, load_faces
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.model.backbones import load_backbone
 from tests.data.made_up import write_picture
-from tests.tiny import TOY_LABELS, random_pixels, toy_picture, write_toy_manifest
+from tests.tiny import TOY_LABELS, random_pairs, toy_picture, write_toy_manifest
 from tests.training.weights import adapter_weights, assert_same_weights
 
 BOX = (12, 12, 40, 40)
@@ -100,7 +100,7 @@ def test_the_seed_fixes_the_weights(quick_train, tmp_path):
 def test_how_a_batch_is_fed_does_not_change_what_is_learnt(quick_train, option):
     whole, other = quick_train("whole"), quick_train("other", **option)
     torch.testing.assert_close(
-        other(random_pixels(4)).branch_logits, whole(random_pixels(4)).branch_logits, atol=0.02, rtol=0
+        other(random_pairs(4)).branch_logits, whole(random_pairs(4)).branch_logits, atol=0.02, rtol=0
     )
 
 
@@ -108,7 +108,7 @@ def test_a_warm_feature_cache_gives_the_weights_of_a_cold_one(quick_train, tmp_p
     options = {"num_views": 1, "feature_cache": tmp_path / "features"}
     uncached, cold = quick_train("uncached", num_views=1), quick_train("cold", **options)
     torch.testing.assert_close(
-        cold(random_pixels(4)).branch_logits, uncached(random_pixels(4)).branch_logits, atol=0.2, rtol=0
+        cold(random_pairs(4)).branch_logits, uncached(random_pairs(4)).branch_logits, atol=0.2, rtol=0
     )
     with monkeypatch.context() as patch:
         patch.delattr(SPLUADModel, "shared_features")

@@ -14,7 +14,7 @@ def test_the_paper_recipe_has_the_papers_settings_and_none_of_ours():
     paper = TrainingSettings.from_recipe("paper")
     assert (paper.learning_rate, paper.batch_size, paper.backbone) == (1e-6, 32, "openai/clip-vit-base-patch16")
     assert not any([paper.first_prompted_block, paper.readout_blocks, paper.patch_block, paper.crop_width_range])
-    assert not any([paper.focus_width, paper.classes_from_data, paper.readout_decay, paper.loss != "logistic"])
+    assert not any([paper.close_up_width, paper.classes_from_data, paper.readout_decay, paper.loss != "logistic"])
 
 
 def test_a_users_recipe_extends_ours(tmp_path):

@@ -40,7 +40,7 @@ def check_export(model: SPLUADModel, runtime: OnnxRuntime, precision: Precision)
 
 def made_up_pixels(crop: CropSettings, count: int) -> NDArray[np.float32]:
     """Seeded blotches at several scales. White noise is too unlike a photograph to say much about rounding."""
-    rng, size = np.random.default_rng(0), (crop.image_size, crop.image_size)
+    rng, size = np.random.default_rng(0), crop.input_shape[:0:-1]
 
     def blotches(cells: int) -> NDArray[np.float64]:
         colours = 128 + rng.normal(0, 40, (cells, cells, 1)) + rng.normal(0, 15, (cells, cells, 3))

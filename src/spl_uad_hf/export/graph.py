@@ -41,11 +41,10 @@ class _Graph(nn.Module):
 
 def write_graph(model: SPLUADModel, precision: Precision, path: Path) -> None:
     """Write a float32 model on the CPU as one file, whose batch size is free."""
-    size = model.crop.image_size
     with torch.no_grad(), _quiet_exporter():
         program = torch.onnx.export(
             _Graph(model, precision).eval(),
-            (torch.zeros(2, 3, size, size),),
+            (torch.zeros(2, *model.crop.input_shape),),
             input_names=[PIXEL_VALUES],
             output_names=[BRANCH_LOGITS, ATTACK_SCORE],
             dynamic_shapes=({0: "faces"},),

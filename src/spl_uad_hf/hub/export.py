@@ -18,7 +18,7 @@ from spl_uad_hf.media.crops import CropSettings
 Precision = Literal["fp32", "int8"]
 
 EXPORT_KEY = "export"
-GRAPH_VERSION = 2  # In version 1, no crop had a focus.
+GRAPH_VERSION = 2  # In version 1, no crop had a close-up.
 PIXEL_VALUES = "pixel_values"
 BRANCH_LOGITS = "branch_logits"
 ATTACK_SCORE = "attack_score"

@@ -8,7 +8,7 @@ from typing import Any
 
 from spl_uad_hf.errors import ModelError
 
-FORMAT_VERSION = 2  # Format 1 is the same without `focus_width` and `loss`.
+FORMAT_VERSION = 2  # Format 1 is the same without `close_up_width`, `num_blocks` and `loss`.
 MODEL_TYPE = "spl-uad"
 STARTER = "starter"
 STARTER_FOLDER = Path(__file__).parent.parent / "starter"

@@ -1,6 +1,7 @@
 """Measure a model on labelled data, at the threshold that it stores."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -105,4 +106,5 @@ def _worst_face(runtime: Runtime, dataset: Dataset, index: int, logits: Logits) 
     log_odds = [runtime.fusion.log_odds(faces) for faces in logits]
     number = int(np.argmax([faces.max() for faces in log_odds]))
     frame = read_frame(dataset[index], number)
-    return crop_face(frame.picture, frame.boxes[int(log_odds[number].argmax())], runtime.crop)
+    box = frame.boxes[int(log_odds[number].argmax())]
+    return crop_face(frame.picture, box, replace(runtime.crop, close_up_width=None))

@@ -20,7 +20,7 @@ class OnnxRuntime:
         self.crop, self.fusion = read_export(folder)
         self.session = _open_session(folder / ONNX_FILE)
         signature = [(each.name, each.shape[1:]) for each in self.session.get_inputs()]
-        if signature != [(PIXEL_VALUES, [3, self.crop.image_size, self.crop.image_size])]:
+        if signature != [(PIXEL_VALUES, list(self.crop.input_shape))]:
             raise ModelError(f"{folder / ONNX_FILE} does not belong with the files beside it. Export again.")
 
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:

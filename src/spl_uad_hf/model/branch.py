@@ -44,9 +44,9 @@ class Branch:
         family: str,
         sample_descriptions: bool,
     ) -> None:
-        self.architecture = architecture
+        self.architecture, self.prefix = architecture, architecture.prefix_of(family)
         self.types = attack_types(descriptions, family)
-        self.tower = towers.image_tower(encoder.vision_model.base_layer)
+        self.tower = towers.image_tower(encoder.vision_model.base_layer, architecture.num_blocks)
         self.image: ImageBranch = encoder.vision_model.branch(family)
         self.blocks = self.image.prompted_blocks(self.tower)
         self.projection = encoder.visual_projection if towers.towers_are_aligned(encoder) else torch.nn.Identity()
@@ -85,7 +85,7 @@ class Branch:
         if weight := self.architecture.image_consistency_weight:
             prompted, frozen = (
                 functional.normalize(self.projection(pooled).float(), dim=-1)
-                for pooled in (output.pooled, shared[PLAIN])
+                for pooled in (output.pooled, shared[self.prefix + PLAIN])
             )
             loss = loss + weight * (prompted - frozen).abs().mean(-1)
         return loss
@@ -97,7 +97,8 @@ class Branch:
         self.image.readout.fit(features, last)
 
     def _finish_tower(self, shared: Features) -> tuple[Features, Tensor, Tensor]:
-        features = climb(shared, self.blocks, self.image.first_block, len(self.tower.blocks), self.architecture)
+        own = {name.removeprefix(self.prefix): shared[name] for name in shared if name.startswith(self.prefix)}
+        features = climb(own, self.blocks, self.image.first_block, len(self.tower.blocks), self.architecture)
         pooled = self.tower.final_norm(features[HIDDEN][:, 0])
         return features, pooled, self.projection(pooled) if self.image.readout.extends_clip else pooled
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.attention import run_block
 from spl_uad_hf.model.towers import Block
@@ -39,14 +40,20 @@ def patches_name(architecture: Architecture) -> str:
 
 
 def shared_names(architecture: Architecture) -> list[str]:
-    """Return the names of the features that the pass below `first_prompted_block` gives."""
+    """Return the names of the features that the pass below `first_prompted_block` gives for training."""
     top = architecture.first_prompted_block
-    has_patches = architecture.patch_block is not None and architecture.patch_block <= top
-    return [HIDDEN, *pooled_names(architecture, top), *([patches_name(architecture)] if has_patches else [])]
+    names = [HIDDEN, *pooled_names(architecture, top)]
+    names += [patches_name(architecture)] * (architecture.patch_block is not None and architecture.patch_block <= top)
+    names += [PLAIN] * bool(architecture.image_consistency_weight)
+    return [prefix + name for prefix in dict.fromkeys(map(architecture.prefix_of, FAMILIES)) for name in names]
 
 
 def take_rows(features: Features, rows: Tensor) -> Features:
     return {name: tensor[rows] for name, tensor in features.items()}
+
+
+def plain_only(features: Features) -> Features:
+    return {name: tensor for name, tensor in features.items() if name.endswith(PLAIN)}
 
 
 def read_out(hidden: Tensor, place: int, architecture: Architecture) -> Features:

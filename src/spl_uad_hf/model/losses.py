@@ -11,7 +11,7 @@ from torch.nn import functional
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import FAMILIES, SIMULATED, UNKNOWN_FAMILY
 from spl_uad_hf.model.branch import Branch, BranchOutput
-from spl_uad_hf.model.features import PLAIN, Features
+from spl_uad_hf.model.features import Features, plain_only, take_rows
 
 UNKNOWN_TYPE = -1
 # The squared loss wants a type's log-odds at this for its attacks, and at minus this for live faces. At this size
@@ -89,7 +89,7 @@ def sample_losses(
         cost = _COSTS[branch.architecture.loss]
         evidence = cost.evidence(_own_logits(output, branch.types, targets.types[rows]))
         own = torch.where(targets.is_attack[rows], cost.of_attack(evidence), cost.of_live(output.type_logits))
-        frozen = {PLAIN: shared[PLAIN][rows]} if PLAIN in shared else {}
+        frozen = take_rows(plain_only(shared), rows)
         losses = losses.index_add(0, rows, own * ~unknown[rows] + branch.consistency(output, frozen))
         unknown_evidence.append(evidence[unknown[rows]])
     if unknown.any():

@@ -19,9 +19,10 @@ from spl_uad_hf.model.adapter.layer import BRANCHES, PromptedTower
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.branch import Branch, BranchOutput
 from spl_uad_hf.model.configuration import SPLUADConfig
-from spl_uad_hf.model.features import HIDDEN, PLAIN, Features, climb
+from spl_uad_hf.model.features import HIDDEN, PLAIN, Features, climb, plain_only, take_rows
 from spl_uad_hf.model.losses import Targets, sample_losses
 from spl_uad_hf.model.pretrained import PretrainedDetector
+from spl_uad_hf.model.sight import seen_by
 
 
 @dataclass
@@ -85,7 +86,7 @@ class SPLUADModel(PretrainedDetector):
         mean, std = towers.pixel_statistics(self.encoder)
         backbones = CropSettings(image_size=towers.input_size(self.encoder), image_mean=mean, image_std=std)
         crop = CropSettings.from_dict(asdict(backbones) | self.settings.crop)
-        return replace(crop, focus_width=self.settings.focus_width)
+        return replace(crop, close_up_width=self.settings.close_up_width)
 
     def forward(
         self,
@@ -98,7 +99,7 @@ class SPLUADModel(PretrainedDetector):
         """Score faces.
 
         Args:
-            pixel_values: (faces, 3, size, size), from `SPLUADImageProcessor`.
+            pixel_values: (faces, 3, height, width), from `SPLUADImageProcessor`.
             labels: 0 live, 1 attack.
             families: For attacks: 0 physical, 1 digital, -1 unknown.
             face_counts: How many of the faces each picture holds. The result then has a row a picture,
@@ -127,7 +128,7 @@ class SPLUADModel(PretrainedDetector):
         if targets is not None:
             if not targets.is_attack.shape == targets.families.shape == rows.shape:
                 raise DataError(f"labels and families need one value for each of the {len(rows)} pictures.")
-            plain = {PLAIN: shared[PLAIN][rows]} if PLAIN in shared else {}
+            plain = take_rows(plain_only(shared), rows)
             switched_on = {family: branches[family] for family in self.fusion.branches}
             loss = sample_losses(switched_on, output_on, plain, targets).mean()
         logits = torch.stack([torch.zeros_like(fused), fused], dim=-1)
@@ -136,14 +137,19 @@ class SPLUADModel(PretrainedDetector):
 
     def shared_features(self, pixel_values: Tensor, with_plain: bool = False) -> Features:
         """Run the frozen blocks below `first_prompted_block`. `with_plain` adds what the consistency loss needs."""
-        tower, architecture = towers.image_tower(self.encoder.vision_model.base_layer), self.architecture
+        architecture = self.architecture
+        tower = towers.image_tower(self.encoder.vision_model.base_layer, architecture.num_blocks)
         top, depth = int(architecture.first_prompted_block), len(tower.blocks)
-        hidden = tower.input_norm(tower.embeddings(pixel_values.to(tower.final_norm.weight.dtype)))
-        shared = climb({HIDDEN: hidden}, tower.blocks[:top], 0, depth, architecture)
-        if with_plain and architecture.image_consistency_weight:
-            with torch.no_grad():
-                plain = climb(shared, tower.blocks[top:], top, depth, Architecture())
-                shared[PLAIN] = tower.final_norm(plain[HIDDEN][:, 0])
+        shared: Features = {}
+        for prefix, family in {architecture.prefix_of(family): family for family in FAMILIES}.items():
+            pixels = seen_by(family, pixel_values, architecture, tower.patch_size)
+            hidden = tower.input_norm(tower.embeddings(pixels.to(tower.final_norm.weight.dtype)))
+            features = climb({HIDDEN: hidden}, tower.blocks[:top], 0, depth, architecture)
+            if with_plain and architecture.image_consistency_weight:
+                with torch.no_grad():
+                    plain = climb(features, tower.blocks[top:], top, depth, Architecture())
+                    features[PLAIN] = tower.final_norm(plain[HIDDEN][:, 0])
+            shared |= {prefix + name: tensor for name, tensor in features.items()}
         return shared
 
     def branches(self) -> dict[str, Branch]:

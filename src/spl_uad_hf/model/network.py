@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,8 @@ from spl_uad_hf.model.attention import add_update
 from spl_uad_hf.model.branch import Branch
 from spl_uad_hf.model.features import HIDDEN, Features, climb, read_out
 from spl_uad_hf.model.modeling import SPLUADModel
-from spl_uad_hf.model.towers import Block
+from spl_uad_hf.model.sight import seen_by
+from spl_uad_hf.model.towers import Block, ImageTower
 
 
 class _Stack(NamedTuple):
@@ -26,6 +28,21 @@ class _Stack(NamedTuple):
 
     blocks: list[Block]
     branches: list[Branch]
+
+
+class _Pass(NamedTuple):
+    """The branches that see one crop.
+
+    Attributes:
+        family: Any of theirs.
+        blank_tokens: A blank picture's embedding, which is all that no pixel changes: the class token, the positions
+            and the bias.
+        stacks: The branches, in the order of `FAMILIES`.
+    """
+
+    family: str
+    blank_tokens: Tensor
+    stacks: list[_Stack]
 
 
 class FrozenNetwork(nn.Module):
@@ -39,13 +56,11 @@ class FrozenNetwork(nn.Module):
     @torch.no_grad()
     def __init__(self, model: SPLUADModel, arithmetic: Arithmetic | None = None) -> None:
         super().__init__()
-        tower = towers.image_tower(model.encoder.vision_model.base_layer)
+        self.architecture = model.architecture
+        tower = towers.image_tower(model.encoder.vision_model.base_layer, self.architecture.num_blocks)
         self.arithmetic = arithmetic or Arithmetic(tower.final_norm.weight.dtype)
-        self.architecture, self.depth = model.architecture, len(tower.blocks)
+        self.depth, self.patch_size = len(tower.blocks), tower.patch_size
         self.patch_projection, self.input_norm = tower.patch_projection, tower.input_norm
-        size = model.crop.image_size
-        # A blank picture's embedding is all that no pixel changes: the class token, the positions and the bias.
-        self.blank_tokens = tower.embeddings(tower.patch_projection.weight.new_zeros(1, 3, size, size))
 
         self.num_shared = int(self.architecture.first_prompted_block)
         # A last block that nobody reads gives the class token alone, which is too little work to gain from a stack.
@@ -53,32 +68,39 @@ class FrozenNetwork(nn.Module):
         shared = tower.blocks[: self.num_shared]
         self.shared_blocks = [self.arithmetic.prepare(block) for block in shared[: self.num_whole]]
         self.last_shared_blocks = shared[self.num_whole :]
-
-        descriptions = model.settings.descriptions
-        branches = [Branch(model.encoder, self.architecture, descriptions, family, False) for family in FAMILIES]
-        together = all(map(_same_weights, *(branch.blocks for branch in branches)))
-        self.stacks = [self._stack(group) for group in ([branches] if together else [[each] for each in branches])]
+        by_crop = groupby(FAMILIES, self.architecture.prefix_of)
+        self.passes = [self._pass(model, tower, list(families)) for _, families in by_crop]
 
     def forward(self, pixel_values: Tensor) -> Tensor:
-        """(faces, 3, size, size) gives (faces, 2)."""
-        hidden = self.arithmetic.encode(self._embed(pixel_values))[None]
-        hidden, [shared] = self._climb(hidden, self.shared_blocks, 0, [{}])
+        """(faces, 3, height, width) gives (faces, 2)."""
         log_odds = []
-        for blocks, branches in self.stacks:
-            own_hidden, features = self._climb(hidden, blocks, self.num_shared, [shared] * len(branches))
-            tops = [self._top(tokens) for tokens in self.arithmetic.decode(own_hidden).unbind()]
-            for number, branch in enumerate(branches):
-                log_odds.append(branch(features[number] | tops[number % len(tops)]).log_odds)
+        for family, blank_tokens, stacks in self.passes:
+            pixels = seen_by(family, pixel_values, self.architecture, self.patch_size)
+            hidden = self.arithmetic.encode(self._embed(pixels, blank_tokens))[None]
+            hidden, [shared] = self._climb(hidden, self.shared_blocks, 0, [{}])
+            for blocks, branches in stacks:
+                own_hidden, features = self._climb(hidden, blocks, self.num_shared, [shared] * len(branches))
+                tops = [self._top(tokens) for tokens in self.arithmetic.decode(own_hidden).unbind()]
+                for number, branch in enumerate(branches):
+                    log_odds.append(branch(features[number] | tops[number % len(tops)]).log_odds)
         return torch.stack(log_odds, dim=-1)
 
-    def _embed(self, pixel_values: Tensor) -> Tensor:
-        weight = self.patch_projection.weight
-        side = weight.shape[-1]
-        span = pixel_values.shape[-1] // side * side
-        grid = pixel_values[..., :span, :span].unflatten(3, (-1, side)).unflatten(2, (-1, side))
+    def _pass(self, model: SPLUADModel, tower: ImageTower, families: list[str]) -> _Pass:
+        blank = tower.patch_projection.weight.new_zeros(1, *model.crop.input_shape)
+        blank_tokens = tower.embeddings(seen_by(families[0], blank, self.architecture, self.patch_size))
+        descriptions = model.settings.descriptions
+        branches = [Branch(model.encoder, self.architecture, descriptions, family, False) for family in families]
+        together = all(map(_same_weights, branches[0].blocks, branches[-1].blocks))
+        groups = [branches] if together else [[each] for each in branches]
+        return _Pass(families[0], blank_tokens, [self._stack(group) for group in groups])
+
+    def _embed(self, pixels: Tensor, blank_tokens: Tensor) -> Tensor:
+        weight, side = self.patch_projection.weight, self.patch_size
+        span = pixels.shape[-1] // side * side
+        grid = pixels[..., :span, :span].unflatten(3, (-1, side)).unflatten(2, (-1, side))
         patches = grid.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)  # (faces, patches, 3 * side * side)
         tokens = functional.linear(patches.to(weight.dtype), weight.flatten(1))
-        return self.input_norm(functional.pad(tokens, (0, 0, 1, 0)) + self.blank_tokens)
+        return self.input_norm(functional.pad(tokens, (0, 0, 1, 0)) + blank_tokens)
 
     def _climb(
         self, hidden: Tensor, blocks: Sequence[Block], start: int, features: list[Features]
@@ -140,7 +162,7 @@ def _with_all_prompts(blocks: Sequence[Block]) -> Block:
 def _without_first_blocks(branch: Branch, count: int) -> Branch:
     """Return what is left of a branch above its stack. It lets go of the lower blocks' weights."""
     rest = copy(branch)
-    rest.blocks = branch.blocks[count:]
+    rest.blocks, rest.prefix = branch.blocks[count:], ""  # It is given its own features alone.
     rest.image = copy(branch.image)
     rest.image.first_block += count
     rest.tower = branch.tower._replace(blocks=branch.tower.blocks[-1:] * len(branch.tower.blocks))

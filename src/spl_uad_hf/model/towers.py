@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -61,11 +62,15 @@ class ImageTower(NamedTuple):
     """The parts of a vision transformer. `embeddings` is `patch_projection` plus the class token and positions."""
 
     width: int
-    embeddings: nn.Module
+    embeddings: Step
     patch_projection: nn.Conv2d
     input_norm: nn.Module
     blocks: list[Block]
     final_norm: nn.LayerNorm
+
+    @property
+    def patch_size(self) -> int:
+        return self.patch_projection.weight.shape[-1]
 
 
 class TextTower(NamedTuple):
@@ -84,14 +89,15 @@ def towers_are_aligned(encoder: PreTrainedModel) -> bool:
     return encoder.config.model_type == "clip"
 
 
-def image_tower(model: PreTrainedModel) -> ImageTower:
-    config, embeddings = model.config, model.embeddings
+def image_tower(model: PreTrainedModel, num_blocks: float | None = None) -> ImageTower:
+    """Return the tower, or its first `num_blocks` blocks."""
+    config, embeddings, used = model.config, model.embeddings, slice(num_blocks and int(num_blocks))
     if config.model_type == "clip_vision_model":
-        blocks = [_clip_block(layer, config.num_attention_heads) for layer in model.encoder.layers]
-        patches = embeddings.patch_embedding
-        return ImageTower(config.hidden_size, embeddings, patches, model.pre_layrnorm, blocks, model.post_layernorm)
+        blocks = [_clip_block(layer, config.num_attention_heads) for layer in model.encoder.layers[used]]
+        embed, patches = partial(embeddings, interpolate_pos_encoding=True), embeddings.patch_embedding
+        return ImageTower(config.hidden_size, embed, patches, model.pre_layrnorm, blocks, model.post_layernorm)
     if config.model_type == "dinov2" and not config.use_swiglu_ffn:
-        blocks = [_dinov2_block(layer, config.num_attention_heads) for layer in model.encoder.layer]
+        blocks = [_dinov2_block(layer, config.num_attention_heads) for layer in model.encoder.layer[used]]
         patches = embeddings.patch_embeddings.projection
         return ImageTower(config.hidden_size, embeddings, patches, nn.Identity(), blocks, model.layernorm)
     raise ModelError(f"The image tower is a {config.model_type!r}. Use CLIP's, or DINOv2 small, base or large.")

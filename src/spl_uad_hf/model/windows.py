@@ -21,8 +21,8 @@ class Window(NamedTuple):
 # A saved model's weights mean nothing without these.
 # In crop widths: where the eyes, the nose and the mouth tend to be when the face's size varies.
 CROP_WINDOWS = (Window(0, -0.06, 0.14, 0.06), Window(0, 0.03, 0.08, 0.08), Window(0, 0.16, 0.1, 0.08))
-# In face widths, where a focus fixes the face's size: the eyes, the nose, the mouth and the whole face.
-FOCUS_WINDOWS = (
+# In face widths, where a close-up fixes the face's size: the eyes, the nose, the mouth and the whole face.
+CLOSE_UP_WINDOWS = (
     Window(0.19, -0.11, 0.085, 0.075),
     Window(0, 0.1, 0.085, 0.08),
     Window(0, 0.29, 0.12, 0.07),
@@ -31,10 +31,10 @@ FOCUS_WINDOWS = (
 
 
 def face_windows(architecture: Architecture) -> Sequence[Window]:
-    """Return a model's windows, in crop widths."""
-    if not (width := architecture.focus_width):
+    """Return a model's windows, in crop widths. Those of a close-up serve its wide crop too, as broad regions."""
+    if not (width := architecture.close_up_width):
         return CROP_WINDOWS
-    return [Window(*(value / width for value in window)) for window in FOCUS_WINDOWS]
+    return [Window(*(value / width for value in window)) for window in CLOSE_UP_WINDOWS]
 
 
 def pool_windows(patches: Tensor, windows: Sequence[Window]) -> Tensor:

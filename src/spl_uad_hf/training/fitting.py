@@ -14,6 +14,8 @@ from spl_uad_hf.labels import ATTACK, FAMILIES, LIVE
 CLAIMED_SHARE = 0.25
 # A new branch with no attack to calibrate on fires this far above this quantile of the live faces' log-odds.
 LIVE_QUANTILE, LIVE_MARGIN = 0.99, 1.0
+# Few live faces say little, so there is a floor. At 0, it would let in the real attacks that resemble a cue in part.
+LOWEST_POINT = -3.0
 
 
 def fit_trained_fusion(
@@ -45,7 +47,7 @@ def fit_trained_fusion(
     for family in uncovered:
         index = FAMILIES.index(family)
         if family in new:
-            point = max(0.0, float(np.quantile(raw[names == LIVE, index], LIVE_QUANTILE)) + LIVE_MARGIN)
+            point = max(LOWEST_POINT, float(np.quantile(raw[names == LIVE, index], LIVE_QUANTILE)) + LIVE_MARGIN)
             scales[index], biases[index] = 1.0, fusion.offset - point
         else:
             biases[index] += fusion.offset - start.offset

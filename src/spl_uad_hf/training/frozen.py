@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from spl_uad_hf.model.features import PLAIN, Features, shared_names
+from spl_uad_hf.model.features import Features, shared_names
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.storage import atomic_file
 
@@ -32,7 +32,7 @@ class FeatureCache:
 
     Args:
         folder: Where all backbones' features are kept.
-        model: Its image tower, `first_prompted_block` and `focus_width` name the subfolder.
+        model: Its image tower and the settings that shape the frozen pass name the subfolder.
         precision: The mixed precision that the features are computed in.
         dtype: What they are stored as.
     """
@@ -41,9 +41,9 @@ class FeatureCache:
         architecture, weights = model.architecture, hashlib.sha256()
         for parameter in model.encoder.vision_model.base_layer.parameters():
             weights.update(parameter.detach().cpu().numpy().tobytes())
-        shape = architecture.first_prompted_block, architecture.focus_width
+        shape = architecture.num_blocks, architecture.first_prompted_block, architecture.close_up_width
         self.folder = folder / fingerprint(weights.hexdigest(), *shape, precision, dtype)
-        self.names = shared_names(architecture) + [PLAIN] * bool(architecture.image_consistency_weight)
+        self.names = shared_names(architecture)
         self.dtype = dtype
 
     def get(self, key: str) -> Features | None:

@@ -47,7 +47,8 @@ class Objective(nn.Module):
         hardest = []
         for family, branch in branches.items():
             groups = [group for group in candidates if group[0].family == FAMILIES.index(family)]
-            if not groups:
+            if not groups or len(groups[0]) == 1:
+                hardest += [only for [only] in groups]
                 continue
             shared = frozen_features(self.model, [sample.shot for group in groups for sample in group], self.cache)
             choices = branch(shared).log_odds.view(len(groups), -1).argmin(-1).tolist()

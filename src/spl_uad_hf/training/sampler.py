@@ -63,6 +63,9 @@ class BalancedSampler:
                 draws.append(Draw(attack, view))
         return draws
 
+    def any_live(self, rng: np.random.Generator) -> int:
+        return int(rng.choice(self._pools[LIVE]))
+
     def _item(self, label: str, position: int) -> int:
         """Read an endless row of shuffles of one class."""
         pool = self._pools[label]

@@ -1,4 +1,4 @@
-"""A crop before its border is squeezed. Cues and damage are drawn here, where a sheet's edge is still straight."""
+"""The square of a picture that cues and damage are drawn on."""
 
 from typing import NamedTuple
 
@@ -8,51 +8,31 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.media.crops import CropSettings, crop_regions
+from spl_uad_hf.media.crops import cut_square
 
 
 class Scene(NamedTuple):
-    """A square of a picture, at the scale that its face has in the model's input.
-
-    Attributes:
-        pixels: The square.
-        focus: The part of it that is in focus, as large as the model's input, so that it is not resampled again.
-        corner: The square's top left corner in the picture.
-        scale: Its pixels to one of the picture's.
-    """
+    """A picture or a square of one, and where the face lies in it."""
 
     pixels: NDArray[np.uint8]
-    focus: Box
-    corner: tuple[float, float]
-    scale: float
-
-    def locate(self, box: Box) -> Box:
-        """Return where a box of the picture lies in the scene."""
-        x, y = round((box.x - self.corner[0]) * self.scale), round((box.y - self.corner[1]) * self.scale)
-        return Box(x, y, max(1, round(box.width * self.scale)), max(1, round(box.height * self.scale)))
+    face: Box
 
 
-def cut_scene(picture: NDArray[np.uint8], box: Box, crop: CropSettings) -> Scene:
-    """Return the square that prediction would crop."""
-    whole, focus = crop_regions(picture, box, crop)
-    size, scale = crop.image_size, crop.image_size / focus.width
-    before = np.subtract(focus[:2], whole[:2])
-    before, after = (np.array([before, whole.width - focus.width - before]) * scale).astype(int)
-    side = size + int(min(before + after))
-    x, y = np.minimum(before, side - size).tolist()
-    left, top = focus.x - x / scale, focus.y - y / scale
-    region = np.clip([left, top, left + side / scale, top + side / scale], 0, picture.shape[1::-1] * 2)
-    pixels = Image.fromarray(picture).resize((side, side), Image.Resampling.BICUBIC, tuple(region))
-    return Scene(np.asarray(pixels), Box(x, y, size, size), (left, top), scale)
-
-
-def widened_scene(picture: NDArray[np.uint8], box: Box, crop: CropSettings) -> Scene:
-    """Return a square that reaches past the picture, mirrored there: an edge would look like a sheet."""
-    size = crop.image_size
-    scale, margin = size / (crop.inner_width * box.width), round(size * (crop.crop_width / crop.inner_width - 1) / 2)
-    side, shape = size + 2 * margin, np.maximum(1, np.rint(np.multiply(picture.shape[1::-1], scale))).astype(int)
-    scaled = np.asarray(Image.fromarray(picture).resize(tuple(shape), Image.Resampling.BICUBIC))
-    corner = np.rint(np.add(box[:2], np.divide(box[2:], 2)) * scale - side / 2)
-    shift = np.column_stack([np.eye(2), -corner])
+def cut_scene(picture: NDArray[np.uint8], face: Box, region: Box, side: int) -> Scene:
+    """Scale a square region to `side`. Past the picture it is mirrored: an edge would look like a sheet."""
+    scale, (height, width) = side / region.width, picture.shape[:2]
+    x, y = round((face.x - region.x) * scale), round((face.y - region.y) * scale)
+    located = Box(x, y, max(1, round(face.width * scale)), max(1, round(face.height * scale)))
+    if 0 <= region.x <= width - region.width and 0 <= region.y <= height - region.height:
+        return Scene(cut_square(picture, region, side), located)
+    shape = max(1, round(width * scale)), max(1, round(height * scale))
+    scaled = np.asarray(Image.fromarray(picture).resize(shape, Image.Resampling.BICUBIC))
+    shift = np.column_stack([np.eye(2), -np.rint(np.multiply(region[:2], scale))])
     pixels = cv2.warpAffine(scaled, shift, (side, side), borderMode=cv2.BORDER_REFLECT)
-    return Scene(np.asarray(pixels, dtype=np.uint8), Box(margin, margin, size, size), tuple(corner / scale), scale)
+    return Scene(np.asarray(pixels, dtype=np.uint8), located)
+
+
+def centred_region(box: Box, crop_width: float) -> Box:
+    """Return the square around a face, whether or not the picture reaches that far."""
+    side = max(1, round(crop_width * box.width))
+    return Box(box.x + (box.width - side) // 2, box.y + (box.height - side) // 2, side, side)

@@ -39,7 +39,7 @@ class Augmentation:
 
     Attributes:
         crop_width_range: The least and the greatest crop in training, in face widths. By default, `crop_width`.
-        box_jitter: How far a face's box moves, and how much it grows or shrinks, as a share of its width.
+        box_jitter: The most that a face's box moves, grows or shrinks, as a share of its width. Most move far less.
         flip: Mirror half of the pictures.
         degradation: The probability of each of a poorer camera, other light and JPEG compression.
         widening: How often a picture too tight for its crop is mirrored outward, so that framing is no clue.

@@ -5,14 +5,18 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from spl_uad_hf.labels import DIGITAL
 from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.media.crops import CropSettings, squeeze
+from spl_uad_hf.media.crops import CropSettings, crop_region, cut_square
 from spl_uad_hf.model.architecture import values_of
 from spl_uad_hf.training.cues.catalogue import Cue
-from spl_uad_hf.training.cues.degradation import degrade
+from spl_uad_hf.training.cues.degradation import Camera
 from spl_uad_hf.training.frozen import fingerprint
-from spl_uad_hf.training.scenes import cut_scene, widened_scene
+from spl_uad_hf.training.scenes import Scene, centred_region, cut_scene
 from spl_uad_hf.training.settings import Augmentation
+
+# Most boxes move little, as those of one face finder do. The rest move as far as another finder's would.
+FAR_SHARE, NEAR_REACH = 0.2, 0.3
 
 
 class View:
@@ -21,29 +25,39 @@ class View:
     def __init__(
         self, picture: NDArray[np.uint8], box: Box, crop: CropSettings, augmentation: Augmentation, seed: list[int]
     ) -> None:
-        self._augmentation, self._seed = augmentation, seed
+        self._size, self._intensity, self._seed = crop.image_size, augmentation.cue_intensity, seed
+        # One camera, so that the cue alone tells a simulated attack from its source.
+        self._camera = Camera(augmentation.degradation, [*seed, 2])
         rng = np.random.default_rng([*seed, 1])
-        if augmentation.crop_width_range:
-            crop = replace(crop, crop_width=rng.uniform(*augmentation.crop_width_range))
+        wide = rng.uniform(*augmentation.crop_width_range) if augmentation.crop_width_range else crop.crop_width
         moved = _jittered(box, augmentation.box_jitter, rng)
-        widens = rng.random() < augmentation.widening and crop.crop_width * moved.width > min(picture.shape[:2])
-        self._scene = (widened_scene if widens else cut_scene)(picture, moved, crop)
-        # Cues are drawn on the face itself, wherever the crop has moved to.
-        self._face = self._scene.locate(box)
+        widens = rng.random() < augmentation.widening and wide * moved.width > min(picture.shape[:2])
+        regions = [centred_region(moved, wide) if widens else crop_region(picture, moved, wide)]
+        if crop.close_up_width:
+            # A narrow crop stands for a picture that was cut tight, of which no close-up can show more.
+            narrow = wide < crop.close_up_width <= crop.crop_width
+            regions.append(crop_region(picture, moved, wide if narrow else crop.close_up_width))
+        self._scenes = [self._captured(picture, box, region) for region in regions]
         self._is_mirrored = augmentation.flip and rng.random() < 0.5
 
     def plain(self) -> NDArray[np.uint8]:
-        return self._finished(self._scene.pixels)
+        return np.hstack([self._finished(scene.pixels) for scene in self._scenes])
 
-    def with_cue(self, cue: Cue, candidate: int) -> NDArray[np.uint8]:
+    def with_cue(self, cue: Cue, candidate: int, donor: Scene | None = None) -> NDArray[np.uint8]:
+        """Draw the cue on the square that its family's branch sees. `donor` is someone else's picture."""
+        squares, own = [scene.pixels for scene in self._scenes], -1 if cue.family == DIGITAL else 0
         rng = np.random.default_rng([*self._seed, 3 + candidate])
-        return self._finished(cue.apply(self._scene.pixels, self._face, self._augmentation.cue_intensity, rng))
+        squares[own] = cue.apply(*self._scenes[own], self._intensity, rng, donor)
+        return np.hstack([self._finished(square) for square in squares])
 
-    def _finished(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        # A simulated attack is degraded exactly as its source is, so that the cue alone tells them apart.
-        pixels = degrade(pixels, self._augmentation.degradation, np.random.default_rng([*self._seed, 2]))
-        pixels = squeeze(pixels, self._scene.focus, self._scene.focus.width)
-        return np.ascontiguousarray(pixels[:, ::-1]) if self._is_mirrored else pixels
+    def _captured(self, picture: NDArray[np.uint8], face: Box, region: Box) -> Scene:
+        """Cues are drawn at the camera's resolution. Drawn finer, a swap's softness would vanish in a soft picture."""
+        scene = cut_scene(picture, face, region, self._camera.side(min(self._size, region.width)))
+        return scene._replace(pixels=self._camera.capture(scene.pixels))
+
+    def _finished(self, square: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        square = cut_square(self._camera.deliver(square), Box(0, 0, len(square), len(square)), self._size)
+        return square[:, ::-1] if self._is_mirrored else square
 
 
 def view_fingerprint(crop: CropSettings, augmentation: Augmentation, cue: Cue | None) -> str:
@@ -57,6 +71,7 @@ def view_fingerprint(crop: CropSettings, augmentation: Augmentation, cue: Cue | 
 
 
 def _jittered(box: Box, jitter: float, rng: np.random.Generator) -> Box:
-    across, down, growth = np.rint(rng.uniform(-1, 1, 3) * jitter * box.width).astype(int).tolist()
+    reach = jitter * box.width * (1 if rng.random() < FAR_SHARE else NEAR_REACH)
+    across, down, growth = np.rint(rng.uniform(-1, 1, 3) * reach).astype(int).tolist()
     width, height = max(1, box.width + growth), max(1, box.height + growth)
     return Box(box.x + across - growth // 2, box.y + down - growth // 2, width, height)

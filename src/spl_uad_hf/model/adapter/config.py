@@ -25,7 +25,7 @@ class DetectorSettings(Architecture):
     Attributes:
         descriptions: The sentences of each class, by family.
         fusion: The fields of `Fusion`.
-        crop: The fields of `CropSettings`. Those left out follow the backbone, and the focus is `focus_width`.
+        crop: The fields of `CropSettings`. Those left out follow the backbone, or `close_up_width`.
         backbone_name: The backbone's Hub id and revision. None for a local folder, whose path is never saved.
         backbone_sample: A few of the backbone's weights, by which the adapter refuses another backbone.
         license: The terms of the weights, which derived models inherit.

@@ -79,11 +79,12 @@ class PromptedTower(nn.Module, BaseTunerLayer):
 
 class PromptedImageTower(PromptedTower):
     def _new_branch(self, settings: SPLAdapterConfig, branch: str, encoder: PreTrainedModel) -> ImageBranch:
-        tower, aligned = towers.image_tower(self.base_layer), towers.towers_are_aligned(encoder)
-        return ImageBranch(settings.fitted_to(len(tower.blocks)), tower, towers.text_feature_width(encoder), aligned)
+        architecture, aligned = settings.fitted_to(self.config.num_hidden_layers), towers.towers_are_aligned(encoder)
+        tower = towers.image_tower(self.base_layer, architecture.num_blocks)
+        return ImageBranch(architecture, tower, towers.text_feature_width(encoder), aligned)
 
     def _prompted(self, branch: ImageBranch, pixel_values: Tensor, **_: Any) -> BaseModelOutputWithPooling:
-        tower = towers.image_tower(self.base_layer)
+        tower = towers.image_tower(self.base_layer, branch.first_block + len(branch.blocks))
         hidden = tower.input_norm(tower.embeddings(pixel_values))
         for block in (*tower.blocks[: branch.first_block], *branch.prompted_blocks(tower)):
             hidden = run_block(block, hidden)

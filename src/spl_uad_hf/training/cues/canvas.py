@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spl_uad_hf.media.boxes import Box
+from spl_uad_hf.training.scenes import Scene
 
 Pixels = NDArray[np.floating]  # (height, width, 3) RGB from 0 to 255, or a (height, width, 1) mask.
 
@@ -16,12 +17,13 @@ STRENGTH_FLOOR = 0.3
 
 @dataclass(frozen=True)
 class Canvas:
-    """A live crop, where its face is, and the source of every random choice."""
+    """A live crop, where its face is, the source of every random choice, and someone else's picture to borrow from."""
 
     pixels: Pixels
     face: Box
     intensity: float
     rng: np.random.Generator
+    donor: Scene
 
     @property
     def side(self) -> int:

@@ -10,6 +10,7 @@ from spl_uad_hf.labels import DIGITAL, PHYSICAL
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.training.cues import digital, physical
 from spl_uad_hf.training.cues.canvas import Canvas, Pixels, to_bytes
+from spl_uad_hf.training.scenes import Scene
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,19 @@ class Cue:
     draw: Callable[[Canvas], Pixels]
     share: float
     sentences: tuple[str, ...]
+    takes_donor: bool = False
 
     def apply(
-        self, crop: NDArray[np.uint8], face: Box, intensity: float, rng: np.random.Generator
+        self,
+        crop: NDArray[np.uint8],
+        face: Box,
+        intensity: float,
+        rng: np.random.Generator,
+        donor: Scene | None = None,
     ) -> NDArray[np.uint8]:
-        """Turn a square crop of a live face into a simulated attack."""
-        return to_bytes(self.draw(Canvas(crop.astype(np.float32), face, intensity, rng)))
+        """Turn a square crop of a live face into a simulated attack. With no donor, its mirror image stands in."""
+        donor = donor or Scene(crop[:, ::-1], face._replace(x=len(crop) - face.x - face.width))
+        return to_bytes(self.draw(Canvas(crop.astype(np.float32), face, intensity, rng, donor)))
 
 
 CUES = (
@@ -50,20 +58,22 @@ CUES = (
         physical.held_up,
         0.22,
         ("the border of a sheet or a device", "a bezel around a portrait"),
+        takes_donor=True,
     ),
     Cue(
         "simulated_blend",
         DIGITAL,
         digital.self_blended,
-        0.42,
+        0.34,
         ("a soft copy blended over the face", "a feathered blending seam"),
     ),
     Cue(
         "simulated_edit",
         DIGITAL,
         digital.locally_edited,
-        0.1,
+        0.18,
         ("a warped eye, nose or mouth", "one part pasted out of place"),
+        takes_donor=True,
     ),
     Cue(
         "simulated_generation",

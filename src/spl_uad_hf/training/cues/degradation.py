@@ -9,20 +9,36 @@ from PIL import Image
 
 from spl_uad_hf.training.cues.canvas import blur, to_bytes
 
+LEAST_SCALE = 0.22
+PROCESSED_SHARE = 0.6  # Of poorer cameras.
 
-def degrade(crop: NDArray[np.uint8], probability: float, rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Apply a poorer camera, other light and JPEG compression, each with this probability."""
-    rescale, relight, compress = rng.random(3) < probability
-    image = Image.fromarray(_relit(crop, rng) if relight else crop)
-    if rescale:
-        image = image.resize((max(4, round(len(crop) * rng.uniform(0.3, 0.9))),) * 2, Image.Resampling.BICUBIC)
-        if rng.random() < 0.6:
-            image = Image.fromarray(_processed(np.asarray(image), rng))
-    if compress:  # While it is small, as a camera would.
+
+class Camera:
+    """A poorer camera, other light and JPEG compression, each with this probability. `seed` fixes them."""
+
+    def __init__(self, probability: float, seed: list[int]) -> None:
+        rng, self._seed = np.random.default_rng(seed), seed
+        is_poor, self._relights, compresses = rng.random(3) < probability
+        self._scale = LEAST_SCALE ** rng.random() if is_poor else 1.0
+        self._processes = is_poor and rng.random() < PROCESSED_SHARE
+        self._quality = int(rng.integers(45, 96)) if compresses else None
+
+    def side(self, full: int) -> int:
+        """Return how many pixels it gives to what a good camera shows in `full`."""
+        return max(min(full, 4), round(full * self._scale))
+
+    def capture(self, crop: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """What happens to a picture before a forger gets it."""
+        return _processed(crop, np.random.default_rng([*self._seed, 1])) if self._processes else crop
+
+    def deliver(self, crop: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """What happens to it afterwards."""
+        crop = _relit(crop, np.random.default_rng([*self._seed, 2])) if self._relights else crop
+        if self._quality is None:
+            return crop
         buffer = io.BytesIO()
-        image.save(buffer, "JPEG", quality=int(rng.integers(45, 96)))
-        image = Image.open(buffer)
-    return np.asarray(image.resize((len(crop),) * 2, Image.Resampling.BICUBIC))
+        Image.fromarray(crop).save(buffer, "JPEG", quality=self._quality)
+        return np.asarray(Image.open(buffer))
 
 
 def _processed(crop: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:

@@ -3,7 +3,9 @@
 import cv2
 import numpy as np
 
+from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.training.cues.canvas import Canvas, Pixels, blur, mix, resample, resize
+from spl_uad_hf.training.scenes import cut_scene
 
 # Centre and half axes, in shares of the face's box.
 _Ellipse = tuple[float, float, float, float]
@@ -11,7 +13,6 @@ _FACE_AREAS: list[_Ellipse] = [
     (0.5, 0.58, 0.3, 0.36),
     (0.5, 0.56, 0.36, 0.45),
     (0.5, 0.52, 0.42, 0.52),
-    (0.5, 0.53, 0.55, 0.58),  # Some swappers paste back all that they were given, hair and background too.
 ]
 _FACE_PARTS: list[_Ellipse] = [
     (0.31, 0.38, 0.15, 0.12),  # One eye, with its brow.
@@ -20,15 +21,18 @@ _FACE_PARTS: list[_Ellipse] = [
     (0.5, 0.57, 0.14, 0.15),  # The nose.
     (0.5, 0.79, 0.22, 0.12),  # The mouth.
 ]
-SEAMLESS_SHARE = 0.4  # Of swaps, those that match the face's colour and place, as good swappers do.
-VISIBLE_CHANGE = 1.5  # The mean change of a face's values below which a cue would be lost.
+SQUARE_SHARE = 0.4  # Of swaps, those that paste back all that they were given, hair and background too.
+GRAFT_SHARE = 0.8  # Of edits, those that take their parts from another face.
+SEAMLESS_SHARE = 0.55  # Of swaps, those that match the face's colour and place, as good swappers do.
+VISIBLE_CHANGE = 1.2  # The mean change of a face's values below which a cue would be lost.
 
 
 def self_blended(canvas: Canvas) -> Pixels:
     """A face swap's traces: a copy of other sharpness, and often of other colour and place, under a feathered mask."""
     rng = canvas.rng
     area = _FACE_AREAS[rng.integers(len(_FACE_AREAS))]
-    copy, mask = _other_sharpness(canvas), _mask(canvas, area, feather=rng.uniform(0.015, 0.07))
+    copy = _other_sharpness(canvas)
+    mask = _square_mask(canvas) if canvas.chance(SQUARE_SHARE) else _mask(canvas, area, rng.uniform(0.015, 0.07))
     # A face that is soft already shows no loss of detail.
     shows = np.sum(np.abs(copy - canvas.pixels) * mask) > VISIBLE_CHANGE * 3 * mask.sum()
     if not (canvas.chance(SEAMLESS_SHARE) and shows):
@@ -38,13 +42,12 @@ def self_blended(canvas: Canvas) -> Pixels:
 
 
 def locally_edited(canvas: Canvas) -> Pixels:
-    """An editor's traces: one or two parts of the face, warped, tinted and pasted back."""
+    """An editor's traces: up to three parts of the face, taken from another face or warped, and pasted in."""
     rng, pixels = canvas.rng, canvas.pixels
-    for index in rng.choice(len(_FACE_PARTS), size=rng.integers(1, 3), replace=False):
-        part = _FACE_PARTS[index]
-        copy = canvas.tinted(_other_sharpness(canvas) if canvas.chance(0.5) else canvas.pixels, 0.14)
-        copy = _moved(canvas, copy, canvas.on_face(*part[:2]), shift=0.03, zoom=0.22, degrees=9)
-        pixels = mix(pixels, copy, _mask(canvas, part, feather=rng.uniform(0.01, 0.035)))
+    make_copy = _grafted if canvas.chance(GRAFT_SHARE) else _warped
+    for index in rng.choice(len(_FACE_PARTS), size=rng.integers(1, 4), replace=False):
+        mask = _mask(canvas, _FACE_PARTS[index], feather=rng.uniform(0.012, 0.035))
+        pixels = mix(pixels, make_copy(canvas, _FACE_PARTS[index], mask), mask)
     return pixels
 
 
@@ -58,11 +61,45 @@ def generated(canvas: Canvas) -> Pixels:
     return crisp + 4 * canvas.strength() * canvas.wave(period, 0) * canvas.wave(period, np.pi / 2)
 
 
+def _warped(canvas: Canvas, part: _Ellipse, _: Pixels) -> Pixels:
+    copy = canvas.tinted(_other_sharpness(canvas) if canvas.chance(0.5) else canvas.pixels, 0.14)
+    return _moved(canvas, copy, canvas.on_face(*part[:2]), shift=0.03, zoom=0.22, degrees=9)
+
+
+def _grafted(canvas: Canvas, part: _Ellipse, mask: Pixels) -> Pixels:
+    """The donor, with its part laid over this face's, and its colours matched as an editor would."""
+    own, copy = canvas.pixels, _aligned_donor(canvas, part)
+    if canvas.chance(0.5):
+        seam = mask * (1 - mask)
+        return copy * ((own * seam).sum((0, 1)) + 1) / ((copy * seam).sum((0, 1)) + 1)
+    sigma = canvas.face.width * canvas.rng.uniform(0.05, 0.12)
+    return copy * (blur(own, sigma) + 5) / (blur(copy, sigma) + 5)
+
+
+def _aligned_donor(canvas: Canvas, part: _Ellipse) -> Pixels:
+    """Put the donor's box on the face's, and slide it until this part looks most alike."""
+    face, slack = canvas.face, max(1, canvas.face.width // 9)
+    pixels, box = canvas.donor
+    scale = box.width / face.width
+    x, y = np.rint(np.add(box[:2], np.subtract(-slack, face[:2]) * scale)).astype(int).tolist()
+    side = canvas.side + 2 * slack
+    span = max(1, round(side * scale))
+    donor = cut_scene(pixels, box, Box(x, y, span, span), side).pixels.astype(np.float32)
+
+    centre, half = np.array(canvas.on_face(*part[:2])), np.multiply(part[2:], face[2:])
+    left, top = np.clip(centre - half, 0, canvas.side - 1).astype(int)
+    right, bottom = np.clip(centre + half, (left + 1, top + 1), canvas.side).astype(int)
+    searched = donor[top : bottom + 2 * slack, left : right + 2 * slack].mean(-1)
+    likeness = cv2.matchTemplate(searched, canvas.pixels[top:bottom, left:right].mean(-1), cv2.TM_CCOEFF_NORMED)
+    x, y = cv2.minMaxLoc(likeness)[3]
+    return donor[y : y + canvas.side, x : x + canvas.side]
+
+
 def _other_sharpness(canvas: Canvas) -> Pixels:
     """A copy as a generator gives it, small and smooth; or as a face restorer then does; or just sharpened."""
     pixels, choice = canvas.pixels, canvas.rng.random()
-    if choice < 0.85:
-        small = resize(pixels, max(4, round(canvas.side * (0.85 - 0.6 * canvas.strength()))), cv2.INTER_AREA)
+    if choice < 0.93:
+        small = resize(pixels, max(4, round(canvas.side * 0.14 ** (canvas.strength() - 0.19))), cv2.INTER_AREA)
         if canvas.chance(0.5):
             small = np.asarray(cv2.bilateralFilter(small, 5, 25 * canvas.strength(), 2), dtype=np.float32)
         pixels = resize(small, canvas.side, cv2.INTER_CUBIC if canvas.chance(0.6) else cv2.INTER_LINEAR)
@@ -89,3 +126,11 @@ def _mask(canvas: Canvas, ellipse: _Ellipse, feather: float) -> Pixels:
     radius = np.hypot((across - centre_x) / half_width, (down - centre_y) / half_height)[..., None]
     inside = radius < 1 + 0.08 * canvas.smooth_noise(10)
     return blur(inside.astype(np.float32), max(0.5, feather * canvas.face.width))
+
+
+def _square_mask(canvas: Canvas) -> Pixels:
+    rng, mask = canvas.rng, np.zeros((canvas.side, canvas.side, 1), dtype=np.float32)
+    side = rng.uniform(0.9, 1.2) * canvas.face.width
+    corners = cv2.boxPoints((canvas.on_face(0.5, 0.53), (side, side), rng.normal(0, 5)))
+    cv2.fillConvexPoly(mask, np.rint(corners).astype(np.int32), (1.0,))
+    return blur(mask, max(0.5, rng.uniform(0.01, 0.04) * canvas.face.width))

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from spl_uad_hf.training.cues.canvas import Canvas, Pixels, blur, mix, resize
+from spl_uad_hf.training.scenes import centred_region, cut_scene
 
 
 def printed(canvas: Canvas) -> Pixels:
@@ -62,9 +63,14 @@ def _sheet_corners(canvas: Canvas) -> np.ndarray:
 
 
 def _surroundings(canvas: Canvas) -> Pixels:
-    """A corner of the crop, enlarged: a background with this camera's colours and no face."""
+    """Someone else, who holds the sheet; or a corner of the crop, enlarged, which has this camera's colours."""
+    rng = canvas.rng
+    if canvas.chance(0.5):
+        picture, box = canvas.donor
+        across, down = (rng.uniform(-1, 1, 2) * (1, 0.7) * box.width).astype(int).tolist()
+        region = centred_region(box._replace(x=box.x + across, y=box.y + down), rng.uniform(2, 3.5))
+        return canvas.tinted(cut_scene(picture, box, region, canvas.side).pixels.astype(np.float32), 0.3)
     patch = max(2, canvas.side // 4)
-    top, left = canvas.rng.integers(2, size=2) * (canvas.side - patch)
-    return canvas.tinted(
-        resize(canvas.pixels[top : top + patch, left : left + patch], canvas.side, cv2.INTER_CUBIC), 0.3
-    )
+    top, left = rng.integers(2, size=2) * (canvas.side - patch)
+    corner = canvas.pixels[top : top + patch, left : left + patch]
+    return canvas.tinted(resize(corner, canvas.side, cv2.INTER_CUBIC), 0.3)

@@ -1,9 +1,10 @@
 # spl-uad train --data DATA --output_dir OUT
 # CLIP with the settings that measure best on the small pair. Its accuracy is unmeasured.
 backbone: openai/clip-vit-base-patch16
-first_prompted_block: 0.92  # The last of 12 blocks.
-readout_blocks: [0.34, 0.5, 0.67, 0.84]  # After 4, 6, 8 and 10 of 12.
-focus_width: 1.2
+close_up_width: 1.3
+num_blocks: 0.75  # 9 of 12, so that two crops cost about one plain pass.
+first_prompted_block: 0.9  # The last of those.
+readout_blocks: [0.45, 0.67, 0.9]  # After 4, 6 and 8.
 face_windows: true
 classes_from_data: true
 loss: squared
@@ -12,9 +13,9 @@ image_consistency_weight: 0
 
 crop_width: 2.5
 crop_width_range: [1.1, 3.2]
-box_jitter: 0.05
+box_jitter: 0.15
 flip: true
-degradation: 0.3
+degradation: 0.35
 widening: 0.45
 cue_share: 0.5
 cue_candidates: 1
