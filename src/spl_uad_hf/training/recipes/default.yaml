@@ -2,7 +2,7 @@
 # CLIP with the settings that measure best on the small pair. Its accuracy is unmeasured.
 backbone: openai/clip-vit-base-patch16
 close_up_width: 1.3
-num_blocks: 0.75  # 9 of 12, so that two crops cost about one plain pass.
+num_blocks: 0.75  # 9 of 12, so that two crops cost about as much as one plain pass.
 first_prompted_block: 0.9  # The last of those.
 readout_blocks: [0.45, 0.67, 0.9]  # After 4, 6 and 8.
 face_windows: true
