@@ -30,6 +30,12 @@ def test_a_single_square_is_refused(model):
         model(random_pixels(1))
 
 
+@pytest.mark.parametrize(("height", "width"), [(32, 64), (64, 64)])
+def test_a_model_with_one_crop_refuses_any_other_size(backbone, height, width):
+    with pytest.raises(DataError, match=f"one crop of 32 x 32, but pixel_values are {width} x {height}"):
+        SPLUADModel.from_backbone(backbone)(torch.zeros(1, 3, height, width))
+
+
 def test_the_close_up_and_the_depth_survive_saving(model, tmp_path):
     model.save_pretrained(tmp_path)
     opened = SPLUADModel.from_pretrained(tmp_path)

@@ -137,12 +137,12 @@ class SPLUADModel(PretrainedDetector):
 
     def shared_features(self, pixel_values: Tensor, with_plain: bool = False) -> Features:
         """Run the frozen blocks below `first_prompted_block`. `with_plain` adds what the consistency loss needs."""
-        architecture = self.architecture
+        architecture, crop = self.architecture, self.crop
         tower = towers.image_tower(self.encoder.vision_model.base_layer, architecture.num_blocks)
         top, depth = int(architecture.first_prompted_block), len(tower.blocks)
         shared: Features = {}
         for prefix, family in {architecture.prefix_of(family): family for family in FAMILIES}.items():
-            pixels = seen_by(family, pixel_values, architecture, tower.patch_size)
+            pixels = seen_by(family, pixel_values, crop, tower.patch_size)
             hidden = tower.input_norm(tower.embeddings(pixels.to(tower.final_norm.weight.dtype)))
             features = climb({HIDDEN: hidden}, tower.blocks[:top], 0, depth, architecture)
             if with_plain and architecture.image_consistency_weight:

@@ -56,7 +56,7 @@ class FrozenNetwork(nn.Module):
     @torch.no_grad()
     def __init__(self, model: SPLUADModel, arithmetic: Arithmetic | None = None) -> None:
         super().__init__()
-        self.architecture = model.architecture
+        self.architecture, self.crop = model.architecture, model.crop
         tower = towers.image_tower(model.encoder.vision_model.base_layer, self.architecture.num_blocks)
         self.arithmetic = arithmetic or Arithmetic(tower.final_norm.weight.dtype)
         self.depth, self.patch_size = len(tower.blocks), tower.patch_size
@@ -75,7 +75,7 @@ class FrozenNetwork(nn.Module):
         """(faces, 3, height, width) gives (faces, 2)."""
         log_odds = []
         for family, blank_tokens, stacks in self.passes:
-            pixels = seen_by(family, pixel_values, self.architecture, self.patch_size)
+            pixels = seen_by(family, pixel_values, self.crop, self.patch_size)
             hidden = self.arithmetic.encode(self._embed(pixels, blank_tokens))[None]
             hidden, [shared] = self._climb(hidden, self.shared_blocks, 0, [{}])
             for blocks, branches in stacks:
@@ -86,8 +86,8 @@ class FrozenNetwork(nn.Module):
         return torch.stack(log_odds, dim=-1)
 
     def _pass(self, model: SPLUADModel, tower: ImageTower, families: list[str]) -> _Pass:
-        blank = tower.patch_projection.weight.new_zeros(1, *model.crop.input_shape)
-        blank_tokens = tower.embeddings(seen_by(families[0], blank, self.architecture, self.patch_size))
+        blank = tower.patch_projection.weight.new_zeros(1, *self.crop.input_shape)
+        blank_tokens = tower.embeddings(seen_by(families[0], blank, self.crop, self.patch_size))
         descriptions = model.settings.descriptions
         branches = [Branch(model.encoder, self.architecture, descriptions, family, False) for family in families]
         together = all(map(_same_weights, branches[0].blocks, branches[-1].blocks))
