@@ -16,7 +16,7 @@ from spl_uad_hf.labels import LABELS, LIVE
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
 from spl_uad_hf.training.cues.catalogue import CUES
 from spl_uad_hf.training.frozen import FeatureCache, Shot, frozen_features, pixel_shot
-from spl_uad_hf.training.scenes import Scene
+from spl_uad_hf.training.scenes import first_scene
 from spl_uad_hf.training.settings import Augmentation
 from spl_uad_hf.training.views import View
 
@@ -54,10 +54,10 @@ class Probe:
         """Add each live face, and one simulated attack that is made from it."""
         live, settings = rows.filter(lambda label: LABELS[label] == LIVE, input_columns="label"), self.reference.crop
         for number, row in enumerate(tqdm(live, desc="Simulated attacks", mininterval=10)):
-            picture, (box, *_) = read_frame(row, 0)
+            picture, box = first_scene(row)
             crop, cue = crop_face(picture, box, settings), CUES[number % len(CUES)]
-            other, (other_box, *_) = read_frame(live[(number + len(live) // 2) % len(live)], 0)
-            attack = View(picture, box, settings, Augmentation(), [number]).with_cue(cue, 0, Scene(other, other_box))
+            donor = first_scene(live[(number + len(live) // 2) % len(live)])
+            attack = View(picture, box, settings, Augmentation(), [number]).with_cue(cue, 0, donor)
             self.add([crop], LIVE, None, row["source"])
             self.add([attack], cue.family, cue.name, row["source"])
         return self

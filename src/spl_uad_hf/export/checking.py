@@ -40,12 +40,12 @@ def check_export(model: SPLUADModel, runtime: OnnxRuntime, precision: Precision)
 
 def made_up_pixels(crop: CropSettings, count: int) -> NDArray[np.float32]:
     """Seeded blotches at several scales. White noise is too unlike a photograph to say much about rounding."""
-    rng, size = np.random.default_rng(0), crop.input_shape[:0:-1]
+    rng, (_, height, width) = np.random.default_rng(0), crop.input_shape
 
     def blotches(cells: int) -> NDArray[np.float64]:
         colours = 128 + rng.normal(0, 40, (cells, cells, 1)) + rng.normal(0, 15, (cells, cells, 3))
         coarse = Image.fromarray(colours.clip(0, 255).astype(np.uint8))
-        return (np.asarray(coarse.resize(size, Image.Resampling.BICUBIC)) - 128.0) * (3 / cells) ** 0.7
+        return (np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC)) - 128.0) * (3 / cells) ** 0.7
 
     pictures = [128 + sum(blotches(cells) for cells in (3, 9, 27, 81)) for _ in range(count)]
     return to_pixel_values([np.clip(picture, 0, 255).astype(np.uint8) for picture in pictures], crop)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 
-from spl_uad_hf.data.rows import Row, frame_count, read_frame
+from spl_uad_hf.data.rows import frame_count, read_frame
 from spl_uad_hf.labels import FAMILIES, LABELS, LIVE, SIMULATED, UNKNOWN_FAMILY
 from spl_uad_hf.media.crops import CropSettings, to_pixel_values
 from spl_uad_hf.model.descriptions import Descriptions, attack_types
@@ -16,7 +16,7 @@ from spl_uad_hf.model.losses import UNKNOWN_TYPE
 from spl_uad_hf.training.cues.catalogue import Cue
 from spl_uad_hf.training.frozen import FeatureCache, Shot, fingerprint
 from spl_uad_hf.training.sampler import BalancedSampler, Draw
-from spl_uad_hf.training.scenes import Scene
+from spl_uad_hf.training.scenes import first_scene
 from spl_uad_hf.training.settings import TrainingSettings
 from spl_uad_hf.training.views import View, view_fingerprint
 
@@ -90,7 +90,7 @@ class Parts(torch.utils.data.Dataset[Part]):
             key = fingerprint(self.fingerprints[cue], seed, frame, frame_count(row), box, candidate, taken)
             if self.features and (cached := self.features.get(key)):
                 return Shot(key, features=cached)
-            crop = view().with_cue(cue, candidate, donor and _first_face(donor)) if cue else view().plain()
+            crop = view().with_cue(cue, candidate, donor and first_scene(donor)) if cue else view().plain()
             return Shot(key, pixels=torch.from_numpy(to_pixel_values([crop], self.crop)[0]))
 
         label = LABELS[row["label"]]
@@ -115,8 +115,3 @@ class Parts(torch.utils.data.Dataset[Part]):
             return UNKNOWN_FAMILY, UNKNOWN_TYPE
         names = self.types[label]
         return FAMILIES.index(label), names.index(attack_type) if attack_type in names else UNKNOWN_TYPE
-
-
-def _first_face(row: Row) -> Scene:
-    picture, boxes = read_frame(row, 0)
-    return Scene(picture, boxes[0])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from spl_uad_hf.data.rows import Row, read_frame
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import cut_square
 
@@ -16,6 +17,12 @@ class Scene(NamedTuple):
 
     pixels: NDArray[np.uint8]
     face: Box
+
+
+def first_scene(row: Row) -> Scene:
+    """Return a row's first frame, with its largest face."""
+    picture, boxes = read_frame(row, 0)
+    return Scene(picture, boxes[0])
 
 
 def cut_scene(picture: NDArray[np.uint8], face: Box, region: Box, side: int) -> Scene:
