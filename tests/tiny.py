@@ -5,6 +5,7 @@ import csv
 import numpy as np
 import torch
 from PIL import Image
+from skimage.data import astronaut
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import (
     BertConfig,
@@ -19,6 +20,8 @@ from transformers import (
 
 IMAGE_SIZE = 32
 TOWER = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
+CASTS = {"live": (15, 0, -15), "physical": (75, -20, -35), "digital": (-5, 60, -35)}
+TOY_FACE, TOY_BOX = astronaut()[42:186, 152:296], (24, 24, 96, 96)
 TOY_LABELS = ("live", "physical", "live", "digital")
 
 
@@ -52,12 +55,13 @@ def save_tiny_pair(folder):
 
 
 def toy_picture(label, rng):
-    """Grey blotches. A physical attack is redder, and a digital one bluer."""
-    blotches = Image.fromarray(rng.integers(90, 150, (6, 6), dtype=np.uint8)).resize((64, 64), Image.BILINEAR)
-    cast = {"live": (0, 0, 0), "physical": (60, -20, -20), "digital": (-20, -20, 60)}[label]
-    return np.clip(np.asarray(blotches)[..., None] + np.array(cast) + rng.normal(0, 3, (64, 64, 3)), 0, 255).astype(
-        np.uint8
+    """The astronaut's face under random blotches. A physical attack is redder, and a digital one greener."""
+    blotches = Image.fromarray(rng.integers(105, 135, (6, 6), dtype=np.uint8)).resize(
+        TOY_FACE.shape[:2], Image.BILINEAR
     )
+    face = 0.3 * (TOY_FACE - TOY_FACE.mean((0, 1)))
+    pixels = np.asarray(blotches)[..., None] + face + CASTS[label] + rng.normal(0, 2, TOY_FACE.shape)
+    return np.clip(pixels, 0, 255).astype(np.uint8)
 
 
 def write_toy_manifest(folder, sizes=None, labels=TOY_LABELS, seed=0):
@@ -69,7 +73,7 @@ def write_toy_manifest(folder, sizes=None, labels=TOY_LABELS, seed=0):
             label, name = labels[index % len(labels)], f"{split}-{index}.png"
             Image.fromarray(toy_picture(label, rng)).save(folder / name)
             kind = {"physical": "print", "digital": "face_swap"}.get(label, "")
-            rows.append([name, label, kind, f"person-{split}-{index // 4}", split, 12, 12, 40, 40])
+            rows.append([name, label, kind, f"person-{split}-{index // 4}", split, *TOY_BOX])
     with (folder / "manifest.csv").open("w", newline="") as file:
         header = ["path", "label", "attack_type", "subject", "split", "x", "y", "width", "height"]
         csv.writer(file).writerows([header, *rows])

@@ -22,6 +22,7 @@ class Fusion:
         offset: The fused log-odds at the operating point.
         branches: The families whose branch is switched on.
         threshold_source: How `offset` was fitted. None means never, and such a model gives no verdict.
+        weights_digest: Of the weights that it was fitted on. With any others, it gives no verdict.
     """
 
     scales: tuple[float, ...] = (1.0, 1.0)
@@ -29,6 +30,7 @@ class Fusion:
     offset: float = 0.0
     branches: tuple[str, ...] = FAMILIES
     threshold_source: str | None = None
+    weights_digest: str | None = None
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

@@ -76,7 +76,7 @@ def edit(name, **changes):
         (lambda folder: (folder / "preprocessor_config.json").unlink(), "damaged or missing"),
         (edit("config.json", fusion=None), "damaged or missing"),
         (edit("config.json", fusion={}), "never calibrated"),
-        (edit("config.json", export={"format_version": 3}), "Upgrade"),
+        (edit("config.json", export={"format_version": 99}), "Upgrade"),
         (edit("preprocessor_config.json", image_size=64), "does not belong"),
     ],
 )

@@ -83,7 +83,7 @@ def test_a_mistyped_backbone_folder_is_not_looked_for_on_the_hub(tmp_path, monke
 
 def test_a_newer_format_is_refused(folder):
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"format_version": 3}))
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 99}))
     with pytest.raises(ModelError, match="Upgrade"):
         SPLUADModel.from_pretrained(folder)
 

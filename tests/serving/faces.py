@@ -1,4 +1,4 @@
-"""The astronaut's face in the toy task's colours: grey is live, and a red or a blue cast is an attack."""
+"""The astronaut's face in the toy task's colours: a red or a green cast is an attack."""
 
 import io
 
@@ -6,13 +6,14 @@ import numpy as np
 from PIL import Image
 from skimage.data import astronaut
 
-CASTS = {"live": (0, 0, 0), "physical": (60, -20, -20), "digital": (-20, -20, 60)}
+from tests.tiny import CASTS
 
 
 def toy_faces(*labels):
     """Return a picture with one face for each label, side by side."""
-    grey = 70 + 0.35 * astronaut()[:256:2, 96:352:2].mean(axis=2, keepdims=True)
-    return Image.fromarray(np.hstack([grey + CASTS[label] for label in labels]).astype(np.uint8))
+    face = astronaut()[:256, 96:352]
+    pale = 120 + 0.3 * (face - face.mean((0, 1)))
+    return Image.fromarray(np.hstack([pale + CASTS[label] for label in labels]).astype(np.uint8))
 
 
 def encoded(picture, format="PNG", **options):

@@ -14,7 +14,7 @@ from tests.data.made_up import write_picture
 from tests.tiny import TOY_LABELS, random_pairs, toy_picture, write_toy_manifest
 from tests.training.weights import adapter_weights, assert_same_weights
 
-BOX = (12, 12, 40, 40)
+BOX = (24, 24, 96, 96)
 
 
 def judge(folder, labels):

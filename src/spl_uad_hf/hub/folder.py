@@ -8,7 +8,8 @@ from typing import Any
 
 from spl_uad_hf.errors import ModelError
 
-FORMAT_VERSION = 2  # Format 1 is the same without `close_up_width`, `num_blocks` and `loss`.
+# Format 2 lacks `quality` and the fusion's `weights_digest`. Format 1 also lacks the close-up.
+FORMAT_VERSION = 3
 MODEL_TYPE = "spl-uad"
 STARTER = "starter"
 STARTER_FOLDER = Path(__file__).parent.parent / "starter"

@@ -24,7 +24,7 @@ class TorchRuntime:
     """
 
     def __init__(self, model: SPLUADModel, arithmetic: Arithmetic | None = None) -> None:
-        self.crop, self.fusion, self.device = model.crop, model.fusion, model.device
+        self.crop, self.quality, self.fusion, self.device = model.crop, model.quality, model.fusion, model.device
         self._network = FrozenNetwork(model, arithmetic)
 
     @classmethod

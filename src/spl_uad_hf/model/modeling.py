@@ -13,6 +13,7 @@ from spl_uad_hf.errors import DataError, ModelError
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.media.crops import CropSettings
+from spl_uad_hf.media.quality import QualityLimits
 from spl_uad_hf.model import towers
 from spl_uad_hf.model.adapter.config import SPLAdapterConfig
 from spl_uad_hf.model.adapter.layer import BRANCHES, PromptedTower
@@ -80,6 +81,10 @@ class SPLUADModel(PretrainedDetector):
     @fusion.setter
     def fusion(self, fusion: Fusion) -> None:
         self.settings.fusion = self.config.fusion = fusion.to_dict()
+
+    @property
+    def quality(self) -> QualityLimits:
+        return QualityLimits.from_dict(self.settings.quality)
 
     @property
     def crop(self) -> CropSettings:

@@ -65,6 +65,20 @@ class FeatureCache:
         return self.folder / key[:2] / f"{key}.safetensors"
 
 
+class TrainingRuntime:
+    """The model in training as a `Runtime`, in float32 and with the frozen blocks cached."""
+
+    def __init__(self, model: SPLUADModel, cache: FeatureCache | None) -> None:
+        self.crop, self.quality, self.fusion = model.crop, model.quality, model.fusion
+        self._model, self._cache = model.eval(), cache
+
+    @torch.no_grad()
+    def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
+        shots = [pixel_shot(pixels, self._cache) for pixels in pixel_values]
+        shared = frozen_features(self._model, shots, self._cache)
+        return torch.stack([branch(shared).log_odds for branch in self._model.branches().values()], -1).cpu().numpy()
+
+
 def pixel_shot(pixels: NDArray[np.float32], cache: FeatureCache | None) -> Shot:
     """Return the shot of a face that is known by its pixel values alone."""
     key = hashlib.sha256(pixels.tobytes()).hexdigest()

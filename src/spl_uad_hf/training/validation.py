@@ -3,10 +3,7 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-import torch
 from datasets import Dataset
-from numpy.typing import NDArray
 
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.evaluation.calibration import presentation_score
@@ -18,21 +15,7 @@ from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.training.building import Start
 from spl_uad_hf.training.classes import public_types
 from spl_uad_hf.training.fitting import fit_trained_fusion
-from spl_uad_hf.training.frozen import FeatureCache, frozen_features, pixel_shot
-
-
-class TrainingRuntime:
-    """The model in training as a `Runtime`, in float32 and with the frozen blocks cached."""
-
-    def __init__(self, model: SPLUADModel, cache: FeatureCache | None) -> None:
-        self.crop, self.fusion = model.crop, model.fusion
-        self._model, self._cache = model.eval(), cache
-
-    @torch.no_grad()
-    def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
-        shots = [pixel_shot(pixels, self._cache) for pixels in pixel_values]
-        shared = frozen_features(self._model, shots, self._cache)
-        return torch.stack([branch(shared).log_odds for branch in self._model.branches().values()], -1).cpu().numpy()
+from spl_uad_hf.training.frozen import FeatureCache, TrainingRuntime
 
 
 class Validation:

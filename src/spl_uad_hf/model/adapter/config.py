@@ -8,6 +8,7 @@ from peft import PeftConfig
 
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.folder import FORMAT_VERSION, check_format_version
+from spl_uad_hf.media.quality import QualityLimits
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.descriptions import Descriptions, load_descriptions
 
@@ -26,6 +27,7 @@ class DetectorSettings(Architecture):
         descriptions: The sentences of each class, by family.
         fusion: The fields of `Fusion`.
         crop: The fields of `CropSettings`. Those left out follow the backbone, or `close_up_width`.
+        quality: The fields of `QualityLimits`.
         backbone_name: The backbone's Hub id and revision. None for a local folder, whose path is never saved.
         backbone_sample: A few of the backbone's weights, by which the adapter refuses another backbone.
         license: The terms of the weights, which derived models inherit.
@@ -34,6 +36,7 @@ class DetectorSettings(Architecture):
     descriptions: Descriptions = field(default_factory=load_descriptions)
     fusion: dict[str, Any] = field(default_factory=lambda: Fusion().to_dict())
     crop: dict[str, Any] = field(default_factory=dict)
+    quality: dict[str, Any] = field(default_factory=lambda: QualityLimits().to_dict())
     backbone_name: str | None = None
     backbone_sample: list[float] | None = None
     license: str | None = None
