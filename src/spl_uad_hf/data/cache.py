@@ -12,6 +12,7 @@ import datasets
 
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.errors import DataError
+from spl_uad_hf.storage import private_folder
 
 FORMAT_VERSION = 1
 _SECONDS_BETWEEN_WRITES = 1.0
@@ -19,8 +20,9 @@ _SECONDS_TO_WAIT_FOR_OTHERS = 120.0
 
 
 def cache_folder(options: DataOptions) -> Path:
+    """Return the folder of frames, embedded files and rows, which its owner alone can enter."""
     base = Path(options.cache_dir or Path(datasets.config.HF_DATASETS_CACHE) / "spl_uad_hf")
-    return base.expanduser().absolute() / f"v{FORMAT_VERSION}"
+    return private_folder(base.expanduser().absolute() / f"v{FORMAT_VERSION}")
 
 
 def short_hash(*parts: object) -> str:
@@ -59,7 +61,6 @@ class FileCache:
 @contextmanager
 def open_cache(folder: Path) -> Iterator[FileCache]:
     """Open the cache, and keep what was learnt even when the block is interrupted."""
-    folder.mkdir(parents=True, exist_ok=True)
     path = folder / "files.sqlite"
     try:
         with closing(

@@ -15,6 +15,8 @@ class Entry(NamedTuple):
         path: As listed, and relative to the listing's root.
         label: The dataset's own word or number. None where it gives none.
         split: None where the dataset has no splits.
+        group: A folder that may be a person or a clip, so that its files stay on one side of a carved split.
+        private: Which of `attack_type` and `source` were taken from a path, and so are never published.
         origin: The list or the part of the dataset that it stands in, if the dataset has several.
         line: Its line or row there, for messages.
         fault: What is wrong with that line. It is raised only when the entry's split is loaded.
@@ -30,6 +32,8 @@ class Entry(NamedTuple):
     video: str | None = None
     source: str | None = None
     box: ListedBox | None = None
+    group: str | None = None
+    private: tuple[str, ...] = ()
     origin: str | None = None
     line: int | None = None
     fault: str | None = None
