@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from transformers import BatchFeature, Trainer, TrainingArguments
+from transformers import TrainingArguments
 
-from spl_uad_hf import SPLUADImageProcessor, SPLUADModel, calibrate_model, load_faces
-from spl_uad_hf.data.rows import Row, read_frame
-from spl_uad_hf.labels import ATTACK, FAMILIES, LABELS, LIVE, UNKNOWN_FAMILY
+from spl_uad_hf import SPLUADCollator, SPLUADImageProcessor, SPLUADModel, SPLUADTrainer, calibrate_model, load_faces
+from spl_uad_hf.labels import ATTACK, FAMILIES, LABELS
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -26,8 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
 
     model = SPLUADModel.from_pretrained(options.model, is_trainable=True)
-    processor = SPLUADImageProcessor.from_settings(model.crop)
+    processor = SPLUADImageProcessor.from_settings(model.crop, model.quality)
     rows = load_faces(options.data, splits=["train", "validation"])["train"]
+    rows = rows.filter(bool, input_columns="face_found")
 
     # A branch that saw live faces alone would learn to let its attacks through.
     present = {LABELS[label] for label in rows["label"]}
@@ -35,21 +35,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for parameter in model.branch_parameters(family):
             parameter.requires_grad_(family in present or ATTACK in present)
 
-    def collate(batch: list[Row]) -> BatchFeature:
-        frames, labels = [read_frame(row, 0) for row in batch], [LABELS[row["label"]] for row in batch]
-        inputs = processor([each.picture for each in frames], boxes=[each.boxes[0] for each in frames])
-        inputs["labels"] = [int(label != LIVE) for label in labels]
-        inputs["families"] = [FAMILIES.index(label) if label in FAMILIES else UNKNOWN_FAMILY for label in labels]
-        return inputs.convert_to_tensors("pt")
-
     settings = TrainingArguments(
         options.output_dir / "trained",
         max_steps=options.max_steps,
         learning_rate=2e-4,
-        remove_unused_columns=False,  # `collate` needs the rows whole.
+        remove_unused_columns=False,  # The collator needs the rows whole.
         dataloader_pin_memory=torch.cuda.is_available(),
     )
-    trainer = Trainer(model, settings, data_collator=collate, train_dataset=rows)
+    trainer = SPLUADTrainer(model, settings, data_collator=SPLUADCollator(processor), train_dataset=rows)
     trainer.train()
     trainer.save_model()
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from spl_uad_hf.model.auto import SPLUADImageProcessor as SPLUADImageProcessor
     from spl_uad_hf.model.auto import SPLUADModel as SPLUADModel
     from spl_uad_hf.model.auto import generate_context as generate_context
+    from spl_uad_hf.model.trainer import SPLUADTrainer as SPLUADTrainer
+    from spl_uad_hf.training.collator import SPLUADCollator as SPLUADCollator
     from spl_uad_hf.training.run import train as train
     from spl_uad_hf.training.settings import TrainingSettings as TrainingSettings
 
@@ -27,10 +29,12 @@ _MODULES = {
     "Detector": "inference.detector",
     "Prediction": "inference.prediction",
     "SPLAdapterConfig": "model.auto",
+    "SPLUADCollator": "training.collator",
     "SPLUADConfig": "model.auto",
     "SPLUADError": "errors",
     "SPLUADImageProcessor": "model.auto",
     "SPLUADModel": "model.auto",
+    "SPLUADTrainer": "model.trainer",
     "TrainingSettings": "training.settings",
     "calibrate_model": "inference.calibrating",
     "compute_metrics": "evaluation.metrics",

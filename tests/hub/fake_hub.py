@@ -1,6 +1,7 @@
 """A small Hub on loopback, for the real client: private repositories, tokens, branches, commits and LFS."""
 
 import base64
+import fnmatch
 import hashlib
 import json
 import re
@@ -47,6 +48,7 @@ class FakeHub(ThreadingHTTPServer):
 @contextmanager
 def running_hub(home):
     """Yield a hub that this process is logged in to, with an empty cache in `home`. No other host can be reached."""
+    import transformers.dynamic_module_utils
     import transformers.utils.hub
 
     def stay_on_loopback(request):
@@ -67,6 +69,7 @@ def running_hub(home):
             patch.setattr(constants, name, value)
         patch.setattr(hf_api.api, "endpoint", hub.url)
         patch.setattr(transformers.utils.hub, "_hf_api", None)
+        patch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(home / "modules"))
         hooks = get_session().event_hooks
         patch.setitem(hooks, "request", [stay_on_loopback, *hooks["request"]])
         threading.Thread(target=hub.serve_forever, args=(0.01,)).start()
@@ -149,10 +152,13 @@ class _Handler(BaseHTTPRequestHandler):
         return self.send(self.files[path], headers=headers | {"ETag": _oid(self.files[path])})
 
     def choose_modes(self):
-        paths = [each["path"] for each in json.loads(self.body)["files"]]
-        modes = ["lfs" if path.endswith((".safetensors", ".onnx")) else "regular" for path in paths]
-        pairs = zip(paths, modes, strict=True)
-        self.send({"files": [{"path": path, "uploadMode": mode, "shouldIgnore": False} for path, mode in pairs]})
+        request = json.loads(self.body)
+        # Like the Hub, it obeys the root's .gitignore alone. It knows only patterns for a name at any depth.
+        patterns = [line.rstrip("/") for line in request.get("gitIgnore", "").split()]
+        for each in request["files"]:
+            each["uploadMode"] = "lfs" if each["path"].endswith((".safetensors", ".onnx")) else "regular"
+            each["shouldIgnore"] = any(fnmatch.filter(each["path"].split("/"), pattern) for pattern in patterns)
+        self.send(request)
 
     def offer_uploads(self):
         objects = json.loads(self.body)["objects"]

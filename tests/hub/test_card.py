@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 
 from spl_uad_hf import compute_metrics
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.hub.card import published_card, render_card
-from spl_uad_hf.hub.folder import STARTER_LICENSE
+from spl_uad_hf.hub.card import current_card, published_card, render_card, write_card
+from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE
 from tests.serving.faces import toy_faces
 
 
@@ -65,6 +65,72 @@ def test_results_stand_by_source_with_counts_intervals_and_their_threshold():
     assert "live (1,200), physical (7)" in card
 
 
+def test_the_worst_types_apcer_leads_and_the_pooled_one_is_called_so():
+    types = ["", *["print"] * 99, "mask"]
+    metrics = compute_metrics(["live", *["physical"] * 100], [0, *[1] * 99, 0], threshold=0.5, attack_types=types)
+    card = ModelCard(render_card(settings(), {"calibration": {"metrics": metrics}}))
+    header, _, row = (line.split(" | ") for line in card.text[card.text.index("| Source |") :].splitlines()[:3])
+    cells = {name: cell.split()[0] for name, cell in zip(header, row, strict=True) if "APCER" in name}
+    assert list(cells.items())[:2] == [("APCER, worst type", "100.0%"), ("APCER, pooled", "1.0%")]
+    indexed = [(each.metric_name, each.metric_value) for each in card.data.eval_results]
+    assert indexed[0] == ("APCER, worst attack type", 1)
+    assert ("APCER, pooled", 0.01) in indexed
+
+
+@pytest.mark.parametrize(
+    ("groups", "phrase"),
+    [
+        ({}, "pictures that had no `subject` as independent"),
+        ({"videos": list("abcd")}, "videos that had no `subject` as independent"),
+        ({"subjects": list("abab")}, "each person as one trial"),
+    ],
+)
+def test_it_says_what_the_intervals_take_as_independent(groups, phrase):
+    metrics = compute_metrics(["live", "live", "attack", "attack"], [0, 0, 1, 1], threshold=0.5, **groups)
+    assert phrase in render_card(settings(), {"calibration": {"metrics": metrics}})
+
+
+def test_it_states_the_models_own_quality_limits():
+    assert "| Least side of the face, in pixels | 77 |" in render_card(settings(quality={"min_size": 77.0}), {})
+
+
+def test_our_own_card_is_replaced_also_after_a_push_or_with_other_line_ends(tmp_path):
+    pulled = published_card(render_card(settings(), record()), "acme/detector", None)
+    (tmp_path / "README.md").write_text(pulled, encoding="utf-8-sig", newline="\r\n")
+    write_card(tmp_path, settings(), {})
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"README.md": render_card(settings(), {})}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "My notes, café".encode("cp1252"),
+        (render_card(settings(), record()) + "Ask first.").encode(),
+        render_card(settings(), record()).replace("unknown", "mit").encode(),
+        render_card(settings(), record()).rpartition("<!--")[0].encode(),
+    ],
+    ids=["own", "added to", "edited", "of a release with no stamp"],
+)
+def test_anybody_elses_words_are_kept_and_the_new_card_goes_beside_them(tmp_path, content):
+    (tmp_path / "README.md").write_bytes(content)
+    for steps in (1, 2):
+        write_card(tmp_path, settings(), record(steps=steps))
+    assert (tmp_path / "README.md").read_bytes() == content
+    assert current_card(tmp_path) == tmp_path / "README.new.md"
+    assert current_card(tmp_path).read_text() == render_card(settings(), record(steps=2))
+
+    (tmp_path / "README.new.md").write_bytes(content)
+    write_card(tmp_path, settings(), {})
+    assert (tmp_path / "README.new.md").read_bytes() == content
+    assert current_card(tmp_path).read_text() == render_card(settings(), {})
+
+
+def test_an_edited_card_of_the_same_model_stays_its_card(tmp_path):
+    (tmp_path / "README.md").write_text(edited := render_card(settings(), record()) + "Ask first.")
+    write_card(tmp_path, settings(), record())
+    assert current_card(tmp_path).read_text() == edited
+
+
 def test_it_says_what_the_model_never_learnt():
     card = render_card(settings(), record())
     assert "| Physical | Trained on physical attacks from its data and on simulated attacks. |" in card
@@ -102,6 +168,8 @@ def test_an_exports_card_offers_no_pipeline():
     card = render_card(settings(), record(export={"precision": "int8"}))
     assert "ONNX export, in int8" in card
     assert "from transformers" not in card
+    for phrase in ('pip install "./spl-uad-hf[onnx]"', FINDER_FILE, "opencv/face_detection_yunet", "MIT licence"):
+        assert phrase in card
 
 
 def test_users_names_stay_text():

@@ -1,13 +1,16 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import HfApi, constants
 from transformers import AutoModel, pipeline
 
 from spl_uad_hf import Detector, SPLUADModel
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.hub.folder import resolve_model
+from spl_uad_hf.hub.folder import STARTER_FOLDER, mark_private, resolve_model
 from spl_uad_hf.hub.upload import upload_model
 from tests.hub.fake_hub import READ_TOKEN
 from tests.serving.faces import toy_faces
@@ -81,6 +84,49 @@ def test_a_revision_reaches_an_id_whose_owner_is_also_a_local_folder(hub, traine
     monkeypatch.chdir(tmp_path)
     (tmp_path / "acme").mkdir()
     assert (resolve_model("acme/detector", "main") / "config.json").exists()
+
+
+def test_a_path_named_starter_is_that_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "starter").mkdir()
+    assert resolve_model(Path("./starter")) == resolve_model("./starter") == Path("starter")
+    assert resolve_model("starter") == STARTER_FOLDER
+
+
+def test_private_files_stay_out_of_a_folder_that_is_uploaded_whole(hub, tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    (folder / ".gitignore").write_text("mine.txt")
+    for name in ("mine.txt", "scores.csv", "config.json"):
+        (folder / name).write_text("{}")
+    for _ in range(2):
+        mark_private(folder, "scores.csv")
+    assert (folder / ".gitignore").read_text() == "mine.txt\nscores.csv\n"
+    HfApi().create_repo("acme/run")
+    HfApi().upload_folder(repo_id="acme/run", folder_path=folder)
+    assert set(hub.repositories["acme/run"].files) == {".gitattributes", ".gitignore", "config.json"}
+
+
+FRESH_PROCESS = """
+import sys
+from transformers import AutoImageProcessor, AutoModel, pipeline
+from transformers.pipelines import PIPELINE_REGISTRY
+
+name, picture = sys.argv[1:]
+stock = PIPELINE_REGISTRY.supported_tasks["image-classification"]["impl"]
+print(pipeline(model=name, trust_remote_code=True)(picture)[0]["label"])
+processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=True)
+model = AutoModel.from_pretrained(name, trust_remote_code=True)
+print(model.config.id2label[int(model(**processor(picture, return_tensors="pt")).logits.argmax())])
+assert PIPELINE_REGISTRY.supported_tasks["image-classification"]["impl"] is stock
+"""
+
+
+def test_a_model_opens_in_a_process_that_never_imports_us(hub, trained_model, tmp_path):
+    upload_model(trained_model, "acme/detector")
+    toy_faces("physical").save(picture := tmp_path / "face.png")
+    command = [sys.executable, "-c", FRESH_PROCESS, "acme/detector", picture]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"HF_HUB_OFFLINE": "0"})
+    assert (done.returncode, set(done.stdout.split())) == (0, {"attack"}), done.stderr
 
 
 def test_a_file_or_an_empty_name_is_no_model(trained_model):

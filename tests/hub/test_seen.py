@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from spl_uad_hf.errors import ModelError
@@ -7,6 +9,10 @@ from spl_uad_hf.hub.seen import SEEN_FILE, extend_seen, read_seen, write_seen
 def test_a_record_is_carried_over_and_extended(tmp_path):
     write_seen(tmp_path, {"training": ["a", "a", None], "calibration": ["b"]})
     assert extend_seen(tmp_path, {"calibration": ["c"]}) == {"training": {"a"}, "calibration": {"b", "c"}}
+
+
+def test_the_record_of_a_released_model_is_read():
+    assert read_seen(Path(__file__).parents[1] / "released" / "format_1" / "model")["training"]
 
 
 def test_a_model_with_no_record_stays_unknown(tmp_path):

@@ -3,10 +3,11 @@ import shutil
 
 import pytest
 from huggingface_hub import ModelCard
+from transformers import pipeline
 
 from spl_uad_hf import SPLUADModel
 from spl_uad_hf.errors import ModelError, SettingsError
-from spl_uad_hf.hub.folder import STARTER_LICENSE
+from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, resolve_model
 from spl_uad_hf.hub.seen import read_seen
 from spl_uad_hf.hub.upload import upload_model
 from tests.hub.fake_hub import READ_TOKEN
@@ -18,6 +19,7 @@ WHOLE_MODEL = {
     "README.md",
     "config.json",
     "model.safetensors",
+    "modeling_spl_uad.py",
     "preprocessor_config.json",
     "training.json",
     "adapter/README.md",
@@ -54,7 +56,11 @@ def test_transformers_ways_to_push_send_the_same(hub, trained_model, tmp_path):
     model = SPLUADModel.from_pretrained(trained_model)
     model.push_to_hub(REPO)
     model.save_pretrained(tmp_path / "saved", push_to_hub=True)
-    for repository in (hub.repositories[REPO], hub.repositories["me/saved"]):
+    classify = pipeline("image-classification", model=trained_model)
+    classify.push_to_hub("acme/pipeline")
+    classify.save_pretrained(tmp_path / "saved-pipeline", push_to_hub=True)
+    assert len(hub.repositories) == 4
+    for repository in hub.repositories.values():
         assert (set(repository.files), repository.private, len(repository.commits)) == (WHOLE_MODEL, True, 2)
         assert b"Intended use and limits" in repository.files["README.md"]
 
@@ -83,6 +89,40 @@ def test_an_edited_card_is_kept_while_it_describes_the_model(hub, folder):
         assert (card_of(hub).data.license, "Ask Zoë first." in card_of(hub).text) == ("mit", True)
     shake(model).push_to_hub(REPO)
     assert "changed since the threshold was fitted" in card_of(hub).text
+
+
+def test_a_kept_card_of_other_weights_is_not_published(hub, folder, caplog):
+    with (folder / "README.md").open("a") as card:
+        card.write("Ask Zoe first.\n")
+    shake(SPLUADModel.from_pretrained(folder)).save_pretrained(folder)
+    upload_model(folder, REPO)
+    assert "Ask Zoe first." in (folder / "README.md").read_text()
+    assert "changed since the threshold was fitted" in card_of(hub).text
+    assert (card_of(hub).data.eval_results, set(hub.repositories[REPO].files)) == (None, WHOLE_MODEL)
+    assert "README.new.md, since README.md was not written for this model" in caplog.text
+
+
+@pytest.mark.parametrize(("link", "name"), [("./terms.md", "terms.md"), ("https://example.com/terms", "LICENSE")])
+def test_an_own_licence_keeps_its_name_its_link_and_its_file(hub, folder, link, name):
+    terms = f"license: other\nlicense_name: acme\nlicense_link: {link}"
+    (folder / "README.md").write_text((folder / "README.md").read_text().replace("license: unknown", terms))
+    for each in (name, "LICENSE_PLATE.jpg"):
+        (folder / each).write_text("Ours alone.")
+    upload_model(folder, REPO, license="other")
+    assert (card_of(hub).data.license_name, card_of(hub).data.license_link) == ("acme", link)
+    assert set(hub.repositories[REPO].files) == WHOLE_MODEL | {name}
+    upload_model(folder, REPO, license="mit")
+    assert (card_of(hub).data.license, card_of(hub).data.license_name) == ("mit", None)
+
+
+def test_an_export_travels_with_its_face_finder(hub, folder):
+    upload_model(folder, REPO)
+    shutil.rmtree(folder / "adapter")
+    (folder / "model.safetensors").rename(folder / "model.onnx")
+    (folder / FINDER_FILE).write_bytes(b"finder")
+    upload_model(folder, REPO)
+    assert (resolve_model(REPO) / FINDER_FILE).read_bytes() == b"finder"
+    assert "modeling_spl_uad.py" not in hub.repositories[REPO].files
 
 
 def test_a_licence_reaches_the_card_and_the_configs(hub, trained_model):

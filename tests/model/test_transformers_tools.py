@@ -1,16 +1,27 @@
 import base64
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import ModelCard
 from PIL import Image
-from transformers import CLIPForImageClassification, CLIPImageProcessorPil, ImageClassificationPipeline, pipeline
+from transformers import (
+    CLIPForImageClassification,
+    CLIPImageProcessorPil,
+    ImageClassificationPipeline,
+    Trainer,
+    TrainingArguments,
+    pipeline,
+)
 
-from spl_uad_hf import Detector, SPLUADModel
-from spl_uad_hf.errors import MediaError, NoFaceError
+from spl_uad_hf import Detector, SPLUADCollator, SPLUADImageProcessor, SPLUADModel, load_faces
+from spl_uad_hf.errors import DataError, MediaError, NoFaceError, SettingsError
+from spl_uad_hf.hub.folder import STARTER_LICENSE
 from tests.hub.fake_hub import Repository, running_hub
+from tests.hub.test_upload import WHOLE_MODEL
 from tests.serving.faces import encoded, sideways_jpeg, toy_faces
 from tests.tiny import IMAGE_SIZE, write_toy_manifest
 
@@ -51,7 +62,7 @@ def test_the_worst_face_of_each_picture_decides(classify, detector, batch_size):
 def with_hidden_surround():
     """A live face on a red ground that is transparent, and so white."""
     pixels = np.array(toy_faces("live").convert("RGBA"))
-    pixels[100:] = (255, 0, 0, 0)
+    pixels[200:] = (255, 0, 0, 0)
     return encoded(Image.fromarray(pixels))
 
 
@@ -89,13 +100,78 @@ def test_what_predict_does_not_judge_gets_no_label(classify, tmp_path):
         classify(hidden)
 
 
-def test_other_models_pipelines_are_unchanged(tiny_clip):
+def test_other_models_pipelines_are_unchanged(tiny_clip, tmp_path):
     parts = {
         "model": CLIPForImageClassification.from_pretrained(tiny_clip),
         "image_processor": CLIPImageProcessorPil(size=IMAGE_SIZE, crop_size=IMAGE_SIZE),
     }
-    picture = toy_faces("live").convert("RGBA")
-    assert pipeline("image-classification", **parts)(picture) == ImageClassificationPipeline(**parts)(picture)
+    assert type(pipeline("image-classification", **parts)) is ImageClassificationPipeline
+    assert type(Trainer(parts["model"], TrainingArguments(tmp_path))) is Trainer
+
+
+def test_damaged_base64_gets_a_short_message(classify):
+    with pytest.raises(MediaError, match=r"^The base64 text is damaged.{,150}$"):
+        classify("data:image/png;base64," + "A" * 5001)
+
+
+def test_a_pipeline_that_could_give_no_true_verdict_is_refused(trained_model):
+    with pytest.raises(SettingsError, match="cannot serve in ImageFeatureExtractionPipeline"):
+        pipeline("image-feature-extraction", model=trained_model)
+    with pytest.raises(SettingsError, match="finds no faces"):
+        pipeline("image-classification", trained_model, image_processor=CLIPImageProcessorPil())(toy_faces("live"))
+
+
+def test_a_users_own_pipeline_keeps_its_overrides_and_reads_as_predict_does(classify):
+    class TopLabel(ImageClassificationPipeline):
+        def postprocess(self, outputs):
+            return super().postprocess(outputs)[:1]
+
+    top = TopLabel(classify.model, image_processor=classify.image_processor)
+    assert top(encoded(toy_faces("physical"))) == classify(toy_faces("physical"))[:1]
+
+
+def test_the_model_still_holds_a_device_map(trained_model):
+    model = SPLUADModel.from_pretrained(trained_model)
+    assert not hasattr(model, "hf_device_map")
+    model.hf_device_map = {"": "cpu"}
+    assert model.hf_device_map == {"": "cpu"}
+
+
+def stock_trainer(folder, manifest, **options):
+    model = SPLUADModel.from_pretrained(folder, is_trainable=True)
+    collator = SPLUADCollator(SPLUADImageProcessor.from_settings(model.crop))
+    options = {"max_steps": 1, "remove_unused_columns": False, "dataloader_pin_memory": False} | options
+    rows = load_faces(manifest)["train"]
+    return Trainer(model, TrainingArguments(folder, **options), data_collator=collator, train_dataset=rows)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"push_to_hub": True, "hub_strategy": "all_checkpoints"}], ids=["at the end", "at each save"]
+)
+def test_a_stock_trainer_publishes_the_model_alone_privately_with_its_licence(
+    trained_model, toy_manifest, tmp_path, options
+):
+    folder = shutil.copytree(trained_model, tmp_path / "run")
+    for name in ("face.jpg", "scores.csv", "seen_pictures.json", "report/report.html", "report/metrics.json"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("private")
+    with running_hub(tmp_path / "home") as hub:
+        trainer = stock_trainer(folder, toy_manifest, **options)
+        trainer.model.settings.license = STARTER_LICENSE
+        trainer.train()
+        trainer.push_to_hub(blocking=False, tags=["mine"]).result()
+    repository = hub.repositories["me/run"]
+    assert (repository.private, len(repository.commits)) == (True, 3 if options else 2)
+    assert {name for files in repository.commits.values() for name in files} == WHOLE_MODEL
+    assert str(tmp_path).encode() not in b"".join(repository.files.values())
+    card = ModelCard(repository.files["README.md"].decode())
+    assert (card.data.license_name, card.data.eval_results) == (STARTER_LICENSE, None)
+
+
+def test_the_collator_says_that_it_needs_whole_rows(trained_model, toy_manifest, tmp_path):
+    folder = shutil.copytree(trained_model, tmp_path / "run")
+    with pytest.raises(DataError, match="remove_unused_columns=False"):
+        stock_trainer(folder, toy_manifest, remove_unused_columns=True).train()
 
 
 def test_trainer_moves_only_the_branch_that_it_has_attacks_for(trained_model, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +22,50 @@ ONNX_FILE = "model.onnx"
 PROCESSOR_FILE = "preprocessor_config.json"
 RECORD_FILE = "training.json"
 CARD_FILE = "README.md"
+CODE_FILE = "modeling_spl_uad.py"
+FINDER_FILE = "face_detection_yunet_2023mar.onnx"
 # At a repository's root, an adapter would make transformers load the bare backbone in our model's place.
 ADAPTER_FOLDER = "adapter"
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 ADAPTER_WEIGHTS_FILE = "adapter_model.safetensors"
+LICENSE_FILES = [name + suffix for name in ("LICENSE", "LICENCE") for suffix in ("", ".md", ".txt", ".pdf")]
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_DOWNLOADED = ["*.json", "*.safetensors", "*.onnx", CARD_FILE]
+_DOWNLOADED = ["*.json", "*.safetensors", "*.onnx", CARD_FILE, *LICENSE_FILES]
+
+TASK = "image-classification"
+_MODULE = CODE_FILE.removesuffix(".py")
+# What leads transformers to our classes in a process that has not imported them, by file.
+AUTO_MAPS: dict[str, dict[str, Any]] = {
+    CONFIG_FILE: {
+        "auto_map": {
+            "AutoConfig": f"{_MODULE}.SPLUADConfig",
+            "AutoModel": f"{_MODULE}.SPLUADModel",
+            "AutoModelForImageClassification": f"{_MODULE}.SPLUADModel",
+        },
+        # Under the name of `TASK`, this would demand `trust_remote_code` of those who have imported us too.
+        "custom_pipelines": {
+            "face-attack-detection": {"impl": f"{_MODULE}.FacePipeline", "pt": ["AutoModelForImageClassification"]}
+        },
+    },
+    PROCESSOR_FILE: {"auto_map": {"AutoImageProcessor": f"{_MODULE}.SPLUADImageProcessor"}},
+}
+# Without the `try`, transformers would advise installing whatever PyPI has under our name.
+CODE = """\
+# This model's code is the installed package spl-uad-hf.
+try:
+    from spl_uad_hf.model.auto import SPLUADConfig, SPLUADImageProcessor, SPLUADModel
+    from spl_uad_hf.model.pipeline import FacePipeline
+except ModuleNotFoundError as error:
+    raise ImportError("This model needs spl-uad-hf. Install it from its source, as the model's card says.") from error
+"""
 
 
 def resolve_model(
     model: str | os.PathLike[str], revision: str | None = None, token: str | bool | None = None, **hub_options: Any
 ) -> Path:
     """Return the local folder of "starter", of a path or of a Hub id. `hub_options` go to `snapshot_download`."""
-    if model == STARTER:
+    if model == STARTER:  # A `Path` never equals it, and is always a folder.
         return STARTER_FOLDER
     if not os.fspath(model):
         raise ModelError(f"The model's name is empty. Give a folder, a Hub id such as org/name, or {STARTER}.")
@@ -86,6 +117,27 @@ def read_config(folder: Path, name: str = CONFIG_FILE) -> dict[str, Any]:
 def check_format_version(version: object) -> None:
     if version not in range(1, FORMAT_VERSION + 1):
         raise ModelError(f"This model has format version {version!r}, not 1 to {FORMAT_VERSION}. Upgrade spl-uad-hf.")
+
+
+def write_auto_map(folder: Path) -> None:
+    """Let the checkpoint in `folder` open with `trust_remote_code=True`, with nothing of ours imported."""
+    for name, entries in AUTO_MAPS.items():
+        (folder / name).write_bytes(amended_json(folder / name, entries))
+    (folder / CODE_FILE).write_bytes(CODE.encode())
+
+
+def amended_json(path: Path, entries: Mapping[str, Any]) -> bytes:
+    return (json.dumps({**json.loads(path.read_bytes()), **entries}, indent=2) + "\n").encode()
+
+
+def mark_private(folder: Path, *patterns: str) -> None:
+    """Add to the folder's `.gitignore`, which git obeys, and the Hub too when the folder is uploaded whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".gitignore").open("a+", encoding="utf-8", errors="replace") as file:
+        file.seek(0)
+        present = file.read()
+        if missing := [pattern for pattern in patterns if pattern not in present.splitlines()]:
+            file.write(("\n" if present else "") + "".join(f"{pattern}\n" for pattern in missing))
 
 
 def _download(repo_id: str, revision: str | None, token: str | bool | None, hub_options: dict[str, Any]) -> Path:

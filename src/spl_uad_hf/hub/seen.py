@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from spl_uad_hf.errors import ModelError
+from spl_uad_hf.hub.folder import mark_private
 from spl_uad_hf.storage import atomic_file
 
-SEEN_FILE = "seen_pictures.json"
+SEEN_FILE = "_seen_pictures.json"  # transformers' `Trainer` uploads no file whose name starts so.
+_SEEN_FILES = (SEEN_FILE, "seen_pictures.json")  # Models of formats 1 and 2 have the second.
 FORMAT_VERSION = 1
 TRAINING = "training"
 CALIBRATION = "calibration"
@@ -17,14 +19,15 @@ ROLES = (TRAINING, CALIBRATION)
 def write_seen(folder: Path, digests_by_role: Mapping[str, Iterable[str]]) -> None:
     """Record the digests of each of `ROLES`. A role that is left out is unknown, which differs from empty."""
     digests = {role: sorted(set(filter(None, values))) for role, values in digests_by_role.items()}
+    mark_private(folder, SEEN_FILE)
     with atomic_file(folder / SEEN_FILE) as partial:
         partial.write_text(json.dumps({"format_version": FORMAT_VERSION, "digests": digests}), encoding="utf-8")
 
 
 def read_seen(folder: Path) -> dict[str, set[str]] | None:
     """Return the digests by role, or None for a model with no record, such as the starter or one from the Hub."""
-    path = folder / SEEN_FILE
-    if not path.exists():
+    path = next((folder / name for name in _SEEN_FILES if (folder / name).exists()), None)
+    if path is None:
         return None
     try:
         stored = json.loads(path.read_bytes())

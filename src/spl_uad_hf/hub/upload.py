@@ -1,6 +1,5 @@
 """Publish a model folder on the Hub, in one commit."""
 
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.hub import folder as layout
-from spl_uad_hf.hub.card import published_card
+from spl_uad_hf.hub.card import current_card, license_files, published_card
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo, HfApi
@@ -20,6 +19,7 @@ logger = logging.getLogger(__name__)
 _SHARD_INDEX = f"{layout.WEIGHTS_FILE}.index.json"
 _ADAPTER_CONFIG = f"{layout.ADAPTER_FOLDER}/{layout.ADAPTER_CONFIG_FILE}"
 _ADAPTER_CARD = f"{layout.ADAPTER_FOLDER}/{layout.CARD_FILE}"
+_CARDS = (layout.CARD_FILE, _ADAPTER_CARD)
 _REQUIRED = (layout.CONFIG_FILE, layout.PROCESSOR_FILE, layout.CARD_FILE)
 _WEIGHTS = (layout.WEIGHTS_FILE, _SHARD_INDEX, layout.ONNX_FILE)
 # Nothing else leaves the machine: a run's folder also holds checkpoints, logs and the hashes of its pictures.
@@ -28,13 +28,14 @@ _PUBLISHED = (
     *_WEIGHTS,
     "model-?????-of-?????.safetensors",
     layout.RECORD_FILE,
+    layout.FINDER_FILE,
     _ADAPTER_CONFIG,
     _ADAPTER_CARD,
     f"{layout.ADAPTER_FOLDER}/{layout.ADAPTER_WEIGHTS_FILE}",
     f"{layout.ADAPTER_FOLDER}/{layout.RECORD_FILE}",
 )
 # What an earlier model may have left in the repository, where it would be loaded in this one's place.
-_REPLACED = (*_PUBLISHED, layout.ADAPTER_CONFIG_FILE, layout.ADAPTER_WEIGHTS_FILE)
+_REPLACED = (*_PUBLISHED, layout.CODE_FILE, layout.ADAPTER_CONFIG_FILE, layout.ADAPTER_WEIGHTS_FILE)
 
 
 def upload_model(
@@ -64,17 +65,20 @@ def upload_model(
     paths = _published_paths(folder)
     license = _license_to_state(layout.read_config(folder).get("license"), license)
     with _hub_errors(repo_id):
+        paths |= license_files(folder)
         api, repo_id = _open_repository(repo_id, private, token)
+        contents = _contents(paths, repo_id, license)
         if revision and not create_pr:
             api.create_branch(repo_id, branch=revision, exist_ok=True)
         earlier = api.model_info(repo_id, revision=revision)
         names = (each.rfilename for each in earlier.siblings or [])
-        stale = [name for name in names if name not in paths and any(fnmatchcase(name, each) for each in _REPLACED)]
+        stale = [name for name in names if name not in contents and any(fnmatchcase(name, each) for each in _REPLACED)]
+        # Not `upload_folder`, which may spread a model over several commits.
         commit = api.create_commit(
             repo_id,
             [
                 *(CommitOperationDelete(name) for name in stale),
-                *(CommitOperationAdd(name, _content(name, path, repo_id, license)) for name, path in paths.items()),
+                *(CommitOperationAdd(name, content) for name, content in contents.items()),
             ],
             commit_message=commit_message or "Upload SPL-UAD model",
             commit_description=commit_description,
@@ -85,19 +89,29 @@ def upload_model(
         )
     if stale:
         logger.info("Removed the earlier model's %s.", ", ".join(stale))
-    logger.info("Pushed %d files to %s, which is %s.", len(paths), repo_id, "private" if earlier.private else "PUBLIC")
+    if (card := paths[layout.CARD_FILE]).name != layout.CARD_FILE:
+        logger.warning(
+            "The card that was published is %s, since %s was not written for this model. To publish your own text, "
+            "add it to the first, rename that to the second, and push again.",
+            card,
+            layout.CARD_FILE,
+        )
+    visibility = "private" if earlier.private else "PUBLIC"
+    logger.info("Pushed %d files to %s, which is %s.", len(contents), repo_id, visibility)
     return commit
 
 
-def check_destination(repo_id: str, *, private: bool | None = None, token: str | bool | None = None) -> None:
-    """Make the repository if it is new, and raise unless the token may write to it."""
+def check_destination(repo_id: str, *, private: bool | None = None, token: str | bool | None = None) -> str:
+    """Make the repository if it is new, and return its full id. Raise unless the token may write to it."""
     with _hub_errors(repo_id):
         api, repo_id = _open_repository(repo_id, private, token)
         api.auth_check(repo_id, write=True)
+    return repo_id
 
 
 def _published_paths(folder: Path) -> dict[str, Path]:
     paths = {path.relative_to(folder).as_posix(): path for pattern in _PUBLISHED for path in folder.glob(pattern)}
+    paths |= {name: card for name in _CARDS if (card := current_card((folder / name).parent)).exists()}
     missing = [name for name in _REQUIRED if name not in paths]
     weights = [name for name in _WEIGHTS if name in paths]
     if missing or not weights:
@@ -119,12 +133,18 @@ def _license_to_state(stored: str | None, wanted: str | None) -> str | None:
     return stored
 
 
-def _content(name: str, path: Path, repo_id: str, license: str | None) -> Path | bytes:
-    if name in (layout.CARD_FILE, _ADAPTER_CARD):
-        return published_card(path.read_text(encoding="utf-8-sig"), repo_id, license).encode()
-    if license and name in (layout.CONFIG_FILE, _ADAPTER_CONFIG):
-        return (json.dumps(json.loads(path.read_bytes()) | {"license": license}, indent=2) + "\n").encode()
-    return path
+def _contents(paths: dict[str, Path], repo_id: str, license: str | None) -> dict[str, Path | bytes]:
+    contents: dict[str, Path | bytes] = dict(paths)
+    entries = {}
+    if layout.ONNX_FILE not in paths:
+        entries, contents[layout.CODE_FILE] = layout.AUTO_MAPS, layout.CODE.encode()
+    for name, path in paths.items():
+        terms = {"license": license} if license and name in (layout.CONFIG_FILE, _ADAPTER_CONFIG) else {}
+        if name in _CARDS:
+            contents[name] = published_card(path.read_text(encoding="utf-8-sig"), repo_id, license).encode()
+        elif amendments := entries.get(name, {}) | terms:
+            contents[name] = layout.amended_json(path, amendments)
+    return contents
 
 
 def _open_repository(repo_id: str, private: bool | None, token: str | bool | None) -> tuple["HfApi", str]:

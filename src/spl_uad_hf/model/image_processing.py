@@ -1,40 +1,42 @@
 """transformers' view of `media/`: pictures in, every face's pixels out."""
 
-import base64
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from huggingface_hub import get_session
+from numpy.typing import NDArray
 from transformers.image_processing_utils import BaseImageProcessor, BatchFeature
-from transformers.pipelines import PIPELINE_REGISTRY
-from transformers.pipelines.image_classification import ImageClassificationPipeline
 
-from spl_uad_hf.errors import MediaError, NoFaceError, SettingsError
+from spl_uad_hf.errors import NoFaceError, SettingsError
+from spl_uad_hf.hub.folder import AUTO_MAPS, PROCESSOR_FILE
+from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.choosing import faces_to_judge
 from spl_uad_hf.media.crops import CropSettings, crop_face, to_pixel_values
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.pictures import PictureSource, read_picture
+from spl_uad_hf.media.quality import QualityLimits
 
 _finder = cache(FaceFinder)
-# Long enough not to be a mistyped path, which rarely lacks a dot anyway.
-_BASE64 = re.compile(r"(?:data:image/[^,]*,)?([A-Za-z0-9+/=\s]{256,})")
 
 
 class SPLUADImageProcessor(BaseImageProcessor):
-    """Finds and crops faces exactly as `Detector` does. Its fields are those of `CropSettings`."""
+    """Finds and crops faces exactly as `Detector` does. Its fields are those of `CropSettings`, and `quality`."""
 
     model_input_names: ClassVar[list[str]] = ["pixel_values", "face_counts"]
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**(CropSettings().to_dict() | kwargs))
+        defaults = CropSettings().to_dict() | {"quality": QualityLimits().to_dict()} | AUTO_MAPS[PROCESSOR_FILE]
+        super().__init__(**(defaults | kwargs))
 
     @classmethod
-    def from_settings(cls, settings: CropSettings) -> Self:
-        return cls(**settings.to_dict())
+    def from_settings(cls, settings: CropSettings, quality: QualityLimits | None = None) -> Self:
+        """Return the processor for a model's `crop` and `quality`."""
+        return cls(**settings.to_dict(), quality=(quality or QualityLimits()).to_dict())
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str = "AutoImageProcessor") -> None:
+        """The code is installed, so a saved processor gets no copy of it."""
 
     def preprocess(
         self,
@@ -61,7 +63,7 @@ class SPLUADImageProcessor(BaseImageProcessor):
         sources: list[Any] = list(images) if isinstance(images, list | tuple) else [images]
         if boxes is not None and len(boxes) != len(sources):
             raise SettingsError(f"There are {len(sources)} pictures and {len(boxes)} boxes. Give one box a picture.")
-        settings, crops, counts = CropSettings.from_dict(self.to_dict()), [], []
+        found = []
         for index, source in enumerate(sources):
             picture, box = read_picture(source), None if boxes is None else boxes[index]
             faces = faces_to_judge(picture, box, cropped, _finder(face_detector))
@@ -69,37 +71,13 @@ class SPLUADImageProcessor(BaseImageProcessor):
                 raise NoFaceError(
                     f"No face was found in picture {index + 1}. If it is a face crop, give cropped=True."
                 )
+            found.append((picture, faces))
+        return self.crop_faces(found).convert_to_tensors(return_tensors)
+
+    def crop_faces(self, found: Iterable[tuple[NDArray[np.uint8], Sequence[Box]]]) -> BatchFeature:
+        """Return the model's inputs for pictures whose faces were found already. Nothing is checked."""
+        settings, crops, counts = CropSettings.from_dict(self.to_dict()), [], []
+        for picture, faces in found:
             crops += [crop_face(picture, face, settings) for face in faces]
             counts.append(len(faces))
-        inputs = {"pixel_values": to_pixel_values(crops, settings), "face_counts": np.array(counts)}
-        return BatchFeature(inputs, tensor_type=return_tensors)
-
-
-class FacePipeline(ImageClassificationPipeline):
-    """The stock pipeline, except that our processor decodes its own pictures. Other models are not affected.
-
-    transformers' `load_image` clips 16-bit pictures to white, shows what transparency hides, and cannot read HEIC.
-    """
-
-    def preprocess(self, image: Any, timeout: float | None = None) -> BatchFeature:
-        if not isinstance(self.image_processor, SPLUADImageProcessor):
-            return super().preprocess(image, timeout)
-        source = _fetch(image, timeout) if isinstance(image, str) else image
-        try:
-            return self.image_processor(source, return_tensors="pt").to(self.dtype)
-        except MediaError as error:
-            if isinstance(source, str | Path):
-                raise type(error)(f"{source}: {error}") from error
-            raise
-
-
-def _fetch(text: str, timeout: float | None) -> str | bytes:
-    """A pipeline's string is a URL, base64 or a path."""
-    if text.startswith(("http://", "https://")):
-        return get_session().get(text, timeout=timeout, follow_redirects=True).raise_for_status().content
-    encoded = _BASE64.fullmatch(text)
-    return base64.b64decode(encoded[1]) if encoded else text
-
-
-# Not `register_pipeline`, which would write our class into the config of every model that a pipeline saves.
-PIPELINE_REGISTRY.supported_tasks["image-classification"]["impl"] = FacePipeline
+        return BatchFeature({"pixel_values": to_pixel_values(crops, settings), "face_counts": np.array(counts)})
