@@ -94,9 +94,9 @@ def test_it_states_the_models_own_quality_limits():
     assert "| Least side of the face, in pixels | 77 |" in render_card(settings(quality={"min_size": 77.0}), {})
 
 
-def test_our_own_card_is_replaced_also_after_a_push_or_with_other_line_ends(tmp_path):
+def test_our_own_card_is_replaced_also_after_a_push_or_with_other_white_space(tmp_path):
     pulled = published_card(render_card(settings(), record()), "acme/detector", None)
-    (tmp_path / "README.md").write_text(pulled, encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "README.md").write_text(pulled.replace("\n", " \n"), encoding="utf-8-sig", newline="\r\n")
     write_card(tmp_path, settings(), {})
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"README.md": render_card(settings(), {})}
 

@@ -27,9 +27,9 @@ _INDEXED_METRICS = {
     "eer": "EER, pooled",
 }
 # A card ends with a digest of the text that we wrote, which tells whether it was edited since.
-_STAMP = re.compile(r"\n<!-- spl-uad-hf card (\w+) -->\n?")
+_STAMP = re.compile(r"<!-- spl-uad-hf card (\w+) -->")
 _NEWER = ".new.md"
-_MODEL_ID = re.compile(r'^model_id = ".*"$', re.MULTILINE)
+_MODEL_ID = re.compile(r'^model_id = ".*"', re.MULTILINE)
 # An underscore inside a word is plain text already, and escaped it would be hard to read in the file.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#:@{}]|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])")
 
@@ -123,8 +123,9 @@ def _read(path: Path) -> str:
 
 
 def _digest(card: str) -> str:
-    """A push fills in the example's `model_id`, which is no edit."""
-    return hashlib.sha256(_MODEL_ID.sub("", _STAMP.sub("", card)).encode()).hexdigest()[:16]
+    """A push fills in the example's `model_id`, and editors change white space. Neither is an edit."""
+    words = _MODEL_ID.sub("", _STAMP.sub("", card)).split()
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
 
 
 def _license_fields(license: str | None) -> dict[str, Any]:
