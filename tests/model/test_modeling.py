@@ -85,12 +85,14 @@ def test_logits_are_the_fusion_of_the_branches_that_are_on(model, branches):
     )
 
 
-def test_a_branch_that_is_off_comes_on_when_it_is_taught(model):
-    model.fusion = Fusion(branches=("physical",))
-    assert not any(".digital." in name for name in moved(model, lambda: train_step(model, [0, 1], [-1, 0])))
-    assert model.fusion.branches == ("physical",)
-    train_step(model, [0, 1], [-1, 1])
-    assert model.fusion.branches == ("physical", "digital")
+def test_forward_never_switches_a_branch_on(model):
+    model.fusion = Fusion(branches=("physical",), threshold_source="made up")
+    before = model.fusion
+    model.train()(random_pixels(2), labels=torch.tensor([0, 1]))
+    with pytest.raises(DataError, match="digital branch is switched off"):
+        train_step(model, [0, 1], [-1, 1])
+    assert model.fusion == before
+    assert not any(".digital." in name for name in moved(model, lambda: train_step(model, [0, 1], None)))
 
 
 @torch.no_grad()
@@ -168,6 +170,11 @@ def test_fractions_are_shares_of_the_depth(tiny_clip):
         tiny_clip, first_prompted_block=0.92, readout_blocks=[0.1, 0.5, 0.7]
     ).architecture
     assert (architecture.first_prompted_block, architecture.readout_blocks) == (2, [1, 2])
+
+
+@pytest.mark.parametrize(("value", "blocks"), [(1.0, 3), (1, 1), (2.0, 2)])
+def test_the_share_one_is_every_block(tiny_clip, value, blocks):
+    assert SPLUADModel.from_backbone(tiny_clip, num_blocks=value).architecture.num_blocks == blocks
 
 
 OWN_DESCRIPTIONS = """

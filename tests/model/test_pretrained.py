@@ -4,9 +4,10 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from skimage.data import astronaut
-from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassification
+from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassification, PreTrainedModel
 
 from spl_uad_hf import Detector, SPLUADImageProcessor, SPLUADModel, calibrate_model
 from spl_uad_hf.errors import ModelError
@@ -72,6 +73,74 @@ def test_changed_weights_lose_their_threshold_until_they_are_calibrated(trained_
         Detector.from_pretrained(tmp_path / "changed")
     calibrate_model(toy_manifest, tmp_path / "calibrated", model=tmp_path / "changed")
     assert Detector.from_pretrained(tmp_path / "calibrated").predict(astronaut()).attack_score is not None
+
+
+def as_format_2(folder, **changes):
+    for path in (folder / "config.json", folder / "adapter/adapter_config.json"):
+        config = json.loads(path.read_text())
+        del config["fusion"]["weights_digest"]
+        path.write_text(json.dumps(config | {"format_version": 2} | changes))
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_threshold_follows_its_weights_through_peft(folder, backbone, tmp_path, is_old):
+    if is_old:
+        as_format_2(folder)
+    adapted = PeftModel.from_pretrained(load_backbone(backbone), folder / "adapter")
+    adapted.save_pretrained(tmp_path / "same")
+    shake(adapted).save_pretrained(tmp_path / "changed")
+    same, changed = (SPLUADModel.from_pretrained(tmp_path / name, backbone=backbone) for name in ("same", "changed"))
+    assert same.fusion.threshold_source == "EER on validation"
+    for model in (changed, SPLUADModel.from_peft(adapted)):
+        assert model(PIXELS).logits.isfinite().all()
+        with pytest.raises(ModelError, match="spl-uad calibrate"):
+            model(PIXELS, face_counts=torch.tensor([2]))
+
+
+@pytest.mark.parametrize(("part", "name"), WEIGHTS)
+@pytest.mark.parametrize("is_old", [False, True])
+def test_weights_that_were_replaced_on_disk_have_no_threshold(folder, part, name, is_old):
+    if is_old:
+        as_format_2(folder)
+    assert SPLUADModel.from_pretrained(folder / part).fusion.threshold_source
+    tensors = load_file(folder / part / name)
+    key = next(key for key in tensors if key.endswith("physical.blocks.2.prompts"))
+    save_file(tensors | {key: tensors[key] + 1}, folder / part / name, metadata={"format": "pt"})
+    assert SPLUADModel.from_pretrained(folder / part).fusion.threshold_source is None
+
+
+@pytest.mark.parametrize("part", ["", "adapter"])
+def test_in_format_2_the_place_one_point_zero_is_still_one_block(model, folder, part):
+    as_format_2(folder, first_prompted_block=1.0, readout_blocks=[1.0, 2])
+    assert SPLUADModel.from_pretrained(folder / part).architecture == model.architecture
+
+
+def test_an_adapter_refuses_another_text_tower(folder, backbone):
+    other, generator = load_backbone(backbone), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in other.text_model.parameters():
+            parameter += 0.02 * torch.randn(parameter.shape, generator=generator)
+    with pytest.raises(ModelError, match="another text tower"):
+        PeftModel.from_pretrained(other, folder / "adapter")
+
+
+@pytest.mark.parametrize("file", ["preprocessor_config.json", "processor_config.json"])
+def test_a_backbones_own_pixel_statistics_are_used(tiny_clip, tmp_path, file):
+    declared = {"image_mean": [0.5, 0.4, 0.3], "image_std": 0.25}
+    clip = shutil.copytree(tiny_clip, tmp_path / "clip")
+    (clip / file).write_text(json.dumps(declared if file.startswith("pre") else {"image_processor": declared}))
+    SPLUADModel.from_backbone(clip).save_pretrained(tmp_path / "model")
+    crop = SPLUADModel.from_pretrained(tmp_path / "model").crop
+    assert (crop.image_mean, crop.image_std) == ((0.5, 0.4, 0.3), (0.25, 0.25, 0.25))
+
+
+def test_no_load_asks_for_kernels_from_the_hub(folder, backbone, monkeypatch):
+    asked = []
+    monkeypatch.setattr(PreTrainedModel, "set_use_kernels", lambda _, use, *args, **kwargs: asked.append(use))
+    SPLUADModel.from_backbone(backbone)
+    SPLUADModel.from_pretrained(folder / "adapter", backbone=backbone)
+    AutoModel.from_pretrained(folder)
+    assert set(asked) == {False}
 
 
 def test_a_mistyped_backbone_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):

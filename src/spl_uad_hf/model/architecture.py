@@ -13,7 +13,7 @@ class Architecture:
     """What the adapter adds to the backbone. The defaults are the paper's model.
 
     A place in the image tower is the number of blocks passed, like an index into `hidden_states`. A fraction
-    stands for that share of the blocks in use, so that one recipe fits any backbone.
+    stands for that share of the blocks in use, so that one recipe fits any backbone: 1 is one block, and 1.0 is all.
 
     Attributes:
         num_context_tokens: K, the number of cluster centres that SCPG turns into context tokens.
@@ -101,7 +101,7 @@ def values_of(settings: Any, kind: type) -> dict[str, Any]:
 
 
 def _place(name: str, value: int | float, first: int, depth: int) -> int:
-    if 0 < value < 1:
+    if isinstance(value, float) and 0 < value <= 1:
         return max(first, int(value * depth))
     if not first <= value <= depth or value != int(value):
         raise SettingsError(

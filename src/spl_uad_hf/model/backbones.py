@@ -1,16 +1,19 @@
 """Open a backbone by name: a CLIP, or an image tower and a text tower joined by "+"."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, VisionTextDualEncoderModel
+from transformers.utils import cached_file
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.hub.folder import WEIGHTS_FILE, is_path, pinned_revision
+from spl_uad_hf.hub.folder import PROCESSOR_FILE, WEIGHTS_FILE, is_path, pinned_revision
 from spl_uad_hf.model.adapter.tuner import refuse_mismatch
 
 DEFAULT_BACKBONE = "openai/clip-vit-base-patch16"
@@ -55,6 +58,30 @@ def load_tokenizer(name: str, **hub_options: Any) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
+def declared_statistics(name: str) -> dict[str, list[float]]:
+    """Return the `image_mean` and `image_std` that a backbone's image processor declares, if it has one."""
+    source, revision = _parts(name)[0]
+    for file in (PROCESSOR_FILE, "processor_config.json"):
+        try:
+            path = cached_file(source, file, revision=revision, _raise_exceptions_for_missing_entries=False)
+            if path is None:
+                continue
+            stored = json.loads(Path(path).read_bytes())
+            stored = stored.get("image_processor", stored)
+            stored = stored if stored.get("do_normalize", True) else {"image_mean": 0, "image_std": 1}
+            found = {
+                key: np.full(3, stored[key], float)
+                for key in ("image_mean", "image_std")
+                if stored.get(key) is not None
+            }
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            raise ModelError(
+                f"The backbone {source} has a {file} that cannot be read ({error}). Check the file and the network."
+            ) from error
+        return {key: values.tolist() for key, values in found.items()}
+    return {}
+
+
 def _parts(name: str) -> list[tuple[str, str | None]]:
     parts: list[tuple[str, str | None]] = []
     for part in [name] if Path(name).is_dir() else name.split("+"):
@@ -83,6 +110,7 @@ def _load_model(
             dtype=torch.float32,
             attn_implementation=attention,
             output_loading_info=True,
+            use_kernels=False,  # On a GPU, transformers would fetch a binary from the Hub and run it.
             **hub_options,
         )
     except (OSError, ValueError, SafetensorError) as error:

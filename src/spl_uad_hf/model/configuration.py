@@ -6,10 +6,13 @@ from typing import Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from spl_uad_hf.hub.folder import MODEL_TYPE, check_format_version
+from spl_uad_hf.hub.folder import MODEL_TYPE
 from spl_uad_hf.labels import ATTACK, LIVE
 from spl_uad_hf.model.adapter.config import DetectorSettings, SPLAdapterConfig
 from spl_uad_hf.model.architecture import values_of
+
+
+__all__ = ["DetectorSettings", "SPLAdapterConfig", "SPLUADConfig"]
 
 
 class SPLUADConfig(PreTrainedConfig, DetectorSettings):
@@ -27,7 +30,7 @@ class SPLUADConfig(PreTrainedConfig, DetectorSettings):
     encoder_config: PreTrainedConfig | dict | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
-        check_format_version(self.format_version)
+        self.upgrade()
         self.id2label = {0: LIVE, 1: ATTACK}
         self.label2id = {LIVE: 0, ATTACK: 1}
         super().__post_init__(**kwargs)

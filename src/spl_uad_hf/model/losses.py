@@ -1,7 +1,7 @@
 """Which branch learns from which sample, and what each sample costs."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import torch
@@ -36,6 +36,15 @@ class Targets(NamedTuple):
                 f"families are 0 physical, 1 digital, -1 unknown, but these hold {families.unique().tolist()}."
             )
         return cls(labels == 1, families, torch.full_like(families, UNKNOWN_TYPE))
+
+    def require_branches(self, families: Collection[str]) -> None:
+        """Refuse attacks that none of these branches would learn from."""
+        for number, family in enumerate(FAMILIES):
+            if family not in families and (self.is_attack & (self.families == number)).any():
+                raise DataError(
+                    f"The batch holds {family} attacks, and the model's {family} branch is switched off. "
+                    "Switch both on with model.fusion = spl_uad_hf.fusion.Fusion(), and calibrate after training."
+                )
 
     def teaches(self, family: str) -> Tensor:
         """Mark the faces that a family's branch learns from: live ones, its own attacks, and attacks of no family."""

@@ -76,10 +76,15 @@ class SPLUADModel(PretrainedDetector):
 
     @property
     def fusion(self) -> Fusion:
-        return Fusion.from_dict(self.settings.fusion)
+        """It has a threshold only while the weights are those that the threshold was fitted on."""
+        fusion = Fusion.from_dict(self.settings.fusion)
+        is_stale = fusion.threshold_source and fusion.weights_digest != self.weights_digest
+        return replace(fusion, threshold_source=None) if is_stale else fusion
 
     @fusion.setter
     def fusion(self, fusion: Fusion) -> None:
+        if fusion.threshold_source:
+            fusion = replace(fusion, weights_digest=self.weights_digest)
         self.settings.fusion = self.config.fusion = fusion.to_dict()
 
     @property
@@ -116,9 +121,10 @@ class SPLUADModel(PretrainedDetector):
         outputs = {family: branch(shared) for family, branch in branches.items()}
         branch_logits = torch.stack([output.log_odds for output in outputs.values()], dim=-1)
         targets = None if labels is None else Targets.from_labels(labels, families)
+        fusion = Fusion.from_dict(self.settings.fusion)
         if targets is not None and self.training:
-            self._switch_on_taught_branches(targets)
-        fused = self._fuse(branch_logits)
+            targets.require_branches(fusion.branches)
+        fused = self._fuse(fusion, branch_logits)
 
         rows = torch.arange(len(fused), device=fused.device)
         if face_counts is not None:
@@ -134,7 +140,7 @@ class SPLUADModel(PretrainedDetector):
             if not targets.is_attack.shape == targets.families.shape == rows.shape:
                 raise DataError(f"labels and families need one value for each of the {len(rows)} pictures.")
             plain = take_rows(plain_only(shared), rows)
-            switched_on = {family: branches[family] for family in self.fusion.branches}
+            switched_on = {family: branches[family] for family in fusion.branches}
             loss = sample_losses(switched_on, output_on, plain, targets).mean()
         logits = torch.stack([torch.zeros_like(fused), fused], dim=-1)
         output = SPLUADOutput(loss=loss, logits=logits[rows], branch_logits=branch_logits[rows])
@@ -193,18 +199,10 @@ class SPLUADModel(PretrainedDetector):
         )
         return [tensor for adapter in adapters for tensor in (*adapter.parameters(), *adapter.buffers())]
 
-    def _fuse(self, branch_logits: Tensor) -> Tensor:
+    def _fuse(self, fusion: Fusion, branch_logits: Tensor) -> Tensor:
         """`Fusion.log_odds`, with gradients."""
-        fusion = self.fusion
         calibrated = branch_logits * branch_logits.new_tensor(fusion.scales) + branch_logits.new_tensor(fusion.biases)
         return calibrated[:, [FAMILIES.index(family) for family in fusion.branches]].logsumexp(-1) - fusion.offset
-
-    def _switch_on_taught_branches(self, targets: Targets) -> None:
-        fusion = self.fusion
-        on = [
-            name for name in FAMILIES if name in fusion.branches or (targets.teaches(name) & targets.is_attack).any()
-        ]
-        self.fusion = replace(fusion, branches=tuple(on))
 
     def _require_verdicts(self, fused: Tensor) -> None:
         """A pipeline puts the first label, live, on top of scores that mean nothing."""

@@ -3,7 +3,6 @@
 import os
 import shutil
 from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -26,7 +25,13 @@ from spl_uad_hf.model.adapter.config import DetectorSettings
 from spl_uad_hf.model.adapter.layer import BRANCHES
 from spl_uad_hf.model.adapter.tuner import refuse_mismatch
 from spl_uad_hf.model.architecture import values_of
-from spl_uad_hf.model.backbones import DEFAULT_BACKBONE, load_backbone, load_tokenizer, pin_backbone
+from spl_uad_hf.model.backbones import (
+    DEFAULT_BACKBONE,
+    declared_statistics,
+    load_backbone,
+    load_tokenizer,
+    pin_backbone,
+)
 from spl_uad_hf.model.configuration import SPLUADConfig
 from spl_uad_hf.model.context import generate_context
 from spl_uad_hf.model.image_processing import SPLUADImageProcessor
@@ -46,6 +51,11 @@ class PretrainedDetector(PreTrainedModel):
         super().__init__(config)
         self.encoder = AutoModel.from_config(config.encoder_config) if encoder is None else encoder
         self._records: dict[str, Record | None] = {}
+
+    @property
+    def weights_digest(self) -> str:
+        """Of the active adapter's weights, as they are now."""
+        return files.adapter_digest(self.encoder)
 
     @property
     def record(self) -> Record | None:
@@ -68,6 +78,7 @@ class PretrainedDetector(PreTrainedModel):
         name = os.fspath(backbone)
         encoder = load_backbone(name, attn_implementation)
         model = cls._around(encoder, DetectorSettings(backbone_name=pin_backbone(name), **settings))
+        model.settings.crop = declared_statistics(name) | model.settings.crop
         model.settings.crop = model.config.crop = model.crop.to_dict()
         generate_context(encoder, load_tokenizer(name))
         return model.train()
@@ -110,6 +121,7 @@ class PretrainedDetector(PreTrainedModel):
                 f"The model in {folder} is damaged or incomplete. Get it again. The cause: {error}"
             ) from error
         model.record = read_record(folder)
+        model.settings.tie_threshold((model.record or {}).get("weights_digest") or model.weights_digest)
         if (card := folder.absolute() / layout.CARD_FILE).exists():
             model._opened_card = deepcopy((card, values_of(model.settings, DetectorSettings), model.record))
         # transformers leaves every loaded tensor trainable.
@@ -182,9 +194,10 @@ class PretrainedDetector(PreTrainedModel):
 
     def _update_record(self) -> Record:
         """Return the record of the weights as they are now. If they have changed, the threshold no longer holds."""
-        record = record_for_weights(self.record, files.adapter_digest(self.encoder))
-        if record.get("changed_since_calibration"):
-            self.fusion = replace(self.fusion, threshold_source=None)
+        record, fusion = record_for_weights(self.record, self.weights_digest), self.fusion
+        self.fusion = fusion
+        if fusion.threshold_source:
+            record.pop("changed_since_calibration", None)
         return record
 
     def _write_papers(self, folder: Path, record: Record) -> None:
@@ -208,9 +221,8 @@ class PretrainedDetector(PreTrainedModel):
     @classmethod
     def _from_checkpoint(cls, folder: Path, *model_args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
         layout.read_config(folder)
-        model, report = super().from_pretrained(
-            folder, *model_args, output_loading_info=True, use_safetensors=True, **kwargs
-        )
+        options = {"use_kernels": False} | kwargs | {"output_loading_info": True, "use_safetensors": True}
+        model, report = super().from_pretrained(folder, *model_args, **options)
         refuse_mismatch(f"The model in {folder}", set(report["missing_keys"]), set(report["unexpected_keys"]))
         return model, report
 

@@ -39,7 +39,7 @@ def build_model(settings: TrainingSettings, rows: Dataset, num_steps: int) -> St
     described, labels = model.settings.descriptions, {LABELS[label] for label in rows["label"]}
     cues = [cue for cue in CUES if settings.cue_share and cue.name in described[cue.family]]
     has_real = {family for family in FAMILIES if family in labels or ATTACK in labels}
-    was_trained = model.fusion.threshold_source or (model.record or {}).get("changed_since_calibration")
+    was_trained = model.fusion.weights_digest or (model.record or {}).get("changed_since_calibration")
     experienced = set(model.fusion.branches if was_trained else ())
     # Simulated attacks alone must not retrain a branch that may have learnt from real ones.
     kept = experienced - has_real

@@ -42,6 +42,20 @@ class DetectorSettings(Architecture):
     license: str | None = None
     format_version: int = FORMAT_VERSION
 
+    def upgrade(self) -> None:
+        """Turn settings of an earlier format into those that mean the same now."""
+        check_format_version(self.format_version)
+        if self.format_version < 3:  # In which 1.0 was one block.
+            for name in ("num_blocks", "first_prompted_block", "patch_block"):
+                setattr(self, name, 1 if getattr(self, name) == 1 else getattr(self, name))
+            self.readout_blocks = [1 if place == 1 else place for place in self.readout_blocks]
+        self.format_version = FORMAT_VERSION
+
+    def tie_threshold(self, weights_digest: str | None) -> None:
+        """Name the weights of a threshold that names none, as those of formats 1 and 2 do."""
+        if self.fusion.get("threshold_source") and not self.fusion.get("weights_digest"):
+            self.fusion = self.fusion | {"weights_digest": weights_digest}
+
 
 @dataclass
 class SPLAdapterConfig(DetectorSettings, PeftConfig):
@@ -51,5 +65,5 @@ class SPLAdapterConfig(DetectorSettings, PeftConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_format_version(self.format_version)
+        self.upgrade()
         self.peft_type = SPLType.SPL

@@ -1,6 +1,5 @@
 """The adapter's files, in peft's format, for a dual encoder that holds it without a `PeftModel`."""
 
-import hashlib
 import json
 from copy import deepcopy
 from pathlib import Path
@@ -14,9 +13,10 @@ from transformers import PreTrainedModel
 
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, read_config
+from spl_uad_hf.hub.record import read_record
 from spl_uad_hf.model.adapter.config import SPLAdapterConfig
 from spl_uad_hf.model.adapter.layer import BRANCHES
-from spl_uad_hf.model.adapter.tuner import PEFT_PREFIX
+from spl_uad_hf.model.adapter.tuner import PEFT_PREFIX, state_digest
 
 TOWERS = ("vision_model", "text_model")
 
@@ -35,10 +35,7 @@ def set_adapter_state(encoder: PreTrainedModel, state: dict[str, Tensor]) -> Non
 
 
 def adapter_digest(encoder: PreTrainedModel) -> str:
-    digest = hashlib.sha256()
-    for _, tensor in sorted(adapter_state(encoder).items()):
-        digest.update(tensor.numpy().tobytes())
-    return digest.hexdigest()
+    return state_digest(adapter_state(encoder))
 
 
 def save_adapter(encoder: PreTrainedModel, folder: Path) -> None:
@@ -52,7 +49,9 @@ def save_adapter(encoder: PreTrainedModel, folder: Path) -> None:
 
 
 def read_adapter_config(folder: Path) -> SPLAdapterConfig:
-    return SPLAdapterConfig.from_peft_type(**read_config(folder, ADAPTER_CONFIG_FILE))
+    config = SPLAdapterConfig.from_peft_type(**read_config(folder, ADAPTER_CONFIG_FILE))
+    config.tie_threshold((read_record(folder) or {}).get("weights_digest"))
+    return config
 
 
 def load_adapter_weights(encoder: PreTrainedModel, folder: Path) -> None:

@@ -1,19 +1,25 @@
 """The PEFT method itself. Importing this module registers it."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
+import torch
 from peft import mapping
 from peft.tuners.tuners_utils import BaseTuner
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import PreTrainedModel
 
 from spl_uad_hf.errors import ModelError
+from spl_uad_hf.labels import PHYSICAL
 from spl_uad_hf.model.adapter.config import SPLAdapterConfig, SPLType
 from spl_uad_hf.model.adapter.layer import BRANCHES, PromptedImageTower, PromptedTextTower, PromptedTower
-from spl_uad_hf.model.towers import weight_sample
+from spl_uad_hf.model.adapter.text import frozen_text_features
+from spl_uad_hf.model.towers import text_tower, towers_are_aligned, weight_sample
 
 PEFT_PREFIX = "base_model.model."
+SAME_TEXT_COSINE = 0.998  # Half precision stays above it.
 
 
 class SPLTuner(BaseTuner):
@@ -59,7 +65,17 @@ class SPLTuner(BaseTuner):
         }
         stored = {_from_tower(key): tensor for key, tensor in state_dict.items()}
         refuse_mismatch("The adapter", missing=keys.keys() - stored.keys(), unexpected=stored.keys() - keys.keys())
+        _refuse_other_text_tower(model, config, stored)
+        config.tie_threshold(state_digest(stored))
         return {keys[key]: tensor for key, tensor in stored.items()}
+
+
+def state_digest(state: dict[str, Tensor]) -> str:
+    """Name an adapter's weights."""
+    digest = hashlib.sha256()
+    for _, tensor in sorted(state.items()):
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
 
 
 def refuse_mismatch(what: str, missing: set[str], unexpected: set[str]) -> None:
@@ -78,6 +94,28 @@ def _refuse_other_backbone(model: nn.Module, config: SPLAdapterConfig) -> None:
             f"This adapter was trained on other backbone weights ({config.backbone_name or 'a local folder'}). "
             "On these its scores would mean nothing."
         )
+
+
+@torch.no_grad()
+def _refuse_other_text_tower(model: nn.Module, config: SPLAdapterConfig, stored: dict[str, Tensor]) -> None:
+    """An adapter holds its descriptions' frozen features, so the text tower must give the first of them again."""
+    encoder: Any = next(
+        each for each in model.modules() if any(isinstance(child, PromptedTextTower) for child in each.children())
+    )
+    base, branch = encoder.text_model.base_layer, f"text_model.{BRANCHES}.{config.branch_of(PHYSICAL)}"
+    ids, count, expected = (stored[f"{branch}.{name}"][0] for name in ("token_ids", "token_counts", "frozen_features"))
+    ids = ids[None, :count].to(base.device, torch.long)
+    if not count:
+        return
+    if ids.max() < base.config.vocab_size:
+        found = frozen_text_features(text_tower(base), ids, torch.ones_like(ids, dtype=torch.bool))[0]
+        found = (encoder.text_projection(found) if towers_are_aligned(encoder) else found).to(expected)
+        if found.shape == expected.shape and functional.cosine_similarity(found, expected, dim=0) > SAME_TEXT_COSINE:
+            return
+    raise ModelError(
+        f"This adapter was trained with another text tower ({config.backbone_name or 'a local folder'}). "
+        "With this one its scores would mean nothing."
+    )
 
 
 def _from_tower(key: str) -> str:
