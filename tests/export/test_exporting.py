@@ -23,7 +23,15 @@ from spl_uad_hf.inference import onnx_runtime
 from spl_uad_hf.inference.opening import open_runtime
 from tests.tiny import random_pairs, shake
 
-FILES = {"config.json", "model.onnx", "preprocessor_config.json", "training.json", "README.md", "seen_pictures.json"}
+FILES = {
+    "config.json",
+    "model.onnx",
+    "preprocessor_config.json",
+    "training.json",
+    "README.md",
+    "_seen_pictures.json",
+    ".gitignore",
+}
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.15)])

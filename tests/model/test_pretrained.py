@@ -55,6 +55,13 @@ def test_truncated_weights_are_refused(folder, part, name):
         SPLUADModel.from_pretrained(folder / part)
 
 
+def test_saving_again_keeps_an_edited_card(model, folder):
+    edited = (folder / "README.md").read_text() + "\nOur own notes.\n"
+    (folder / "README.md").write_text(edited)
+    shake(model).save_pretrained(folder)
+    assert (folder / "README.md").read_text() == edited
+
+
 def test_whoever_can_read_the_config_can_read_the_weights(folder):
     assert len({path.stat().st_mode for path in folder.rglob("*") if path.is_file()}) == 1
 

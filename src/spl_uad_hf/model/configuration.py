@@ -11,7 +11,6 @@ from spl_uad_hf.labels import ATTACK, LIVE
 from spl_uad_hf.model.adapter.config import DetectorSettings, SPLAdapterConfig
 from spl_uad_hf.model.architecture import values_of
 
-
 __all__ = ["DetectorSettings", "SPLAdapterConfig", "SPLUADConfig"]
 
 
@@ -23,6 +22,7 @@ class SPLUADConfig(PreTrainedConfig, DetectorSettings):
     """
 
     model_type = MODEL_TYPE
+    keys_to_ignore_at_inference: ClassVar[list[str]] = ["branch_logits", "hidden_states", "attentions"]
     sub_configs_defaults: ClassVar[dict[str, SubConfigSpec]] = {
         "encoder_config": SubConfigSpec(AutoConfig, "clip", init_kwargs={"vision_config": {"patch_size": 16}})
     }
@@ -34,6 +34,10 @@ class SPLUADConfig(PreTrainedConfig, DetectorSettings):
         self.id2label = {0: LIVE, 1: ATTACK}
         self.label2id = {LIVE: 0, ATTACK: 1}
         super().__post_init__(**kwargs)
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str = "AutoConfig") -> None:
+        """The code is installed, so a saved model gets no copy of it."""
 
     def adapter_config(self) -> SPLAdapterConfig:
         return SPLAdapterConfig(**deepcopy(values_of(self, DetectorSettings)))

@@ -16,7 +16,7 @@ from transformers import AutoModel, PreTrainedModel
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub import folder as layout
-from spl_uad_hf.hub.card import write_card
+from spl_uad_hf.hub.card import copy_card, write_card
 from spl_uad_hf.hub.export import refuse_export
 from spl_uad_hf.hub.record import Record, read_record, record_for_weights, write_record
 from spl_uad_hf.hub.upload import upload_model
@@ -44,7 +44,7 @@ class PretrainedDetector(PreTrainedModel):
     """The half of `SPLUADModel` that deals with folders."""
 
     fusion: Fusion
-    # The card that the model was opened with, and the settings and record which that card describes.
+    # The folder that the model was opened from, and the settings and record which its card describes.
     _opened_card: tuple[Path, dict[str, Any], Record | None] | None = None
 
     def __init__(self, config: SPLUADConfig, encoder: PreTrainedModel | None) -> None:
@@ -122,8 +122,10 @@ class PretrainedDetector(PreTrainedModel):
             ) from error
         model.record = read_record(folder)
         model.settings.tie_threshold((model.record or {}).get("weights_digest") or model.weights_digest)
-        if (card := folder.absolute() / layout.CARD_FILE).exists():
-            model._opened_card = deepcopy((card, values_of(model.settings, DetectorSettings), model.record))
+        if (folder / layout.CARD_FILE).exists():
+            model._opened_card = deepcopy(
+                (folder.absolute(), values_of(model.settings, DetectorSettings), model.record)
+            )
         # transformers leaves every loaded tensor trainable.
         for name, parameter in model.named_parameters():
             parameter.requires_grad_(is_trainable and BRANCHES in name)
@@ -147,7 +149,8 @@ class PretrainedDetector(PreTrainedModel):
         if not is_main_process:
             return
         files.store_float32_config(folder / layout.CONFIG_FILE)
-        SPLUADImageProcessor.from_settings(self.crop).save_pretrained(folder)
+        SPLUADImageProcessor.from_settings(self.crop, self.quality).save_pretrained(folder)
+        layout.write_auto_map(folder)
         self.save_adapter(folder / layout.ADAPTER_FOLDER)
         self._write_papers(folder, record)
         if repo_id:
@@ -163,9 +166,9 @@ class PretrainedDetector(PreTrainedModel):
             folder = Path(name)
             self.save_pretrained(folder, max_shard_size=max_shard_size)
             if self._opened_card:
-                card, *described = self._opened_card
-                if described == [values_of(self.settings, DetectorSettings), read_record(folder)] and card.exists():
-                    shutil.copyfile(card, folder / layout.CARD_FILE)
+                opened, *described = self._opened_card
+                if described == [values_of(self.settings, DetectorSettings), read_record(folder)] and opened.exists():
+                    copy_card(opened, folder)
             return upload_model(folder, repo_id, **options)
 
     def save_adapter(self, folder: str | os.PathLike[str]) -> None:

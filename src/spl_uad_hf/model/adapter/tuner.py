@@ -74,7 +74,7 @@ def state_digest(state: dict[str, Tensor]) -> str:
     """Name an adapter's weights."""
     digest = hashlib.sha256()
     for _, tensor in sorted(state.items()):
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        digest.update((tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy().tobytes())
     return digest.hexdigest()
 
 
