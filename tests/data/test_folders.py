@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from spl_uad_hf.data.audit import summarise
 from spl_uad_hf.errors import DataError
 from tests.data.made_up import count_labels, describe, write_files
 
@@ -86,3 +87,21 @@ def test_a_name_that_is_not_utf8_gets_a_message(tmp_path, load):
         pytest.skip("this file system allows only UTF-8 names")
     with pytest.raises(DataError, match="not UTF-8"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("pattern", ["physical/clip{}/{}.png", "digital/person{}/take{}/a.png"])
+def test_a_folder_that_may_be_a_clip_or_a_person_stays_on_one_side(tmp_path, load, pattern):
+    write_files(tmp_path, *(f"live/{number}.png" for number in range(10)))
+    # Names below the folder differ, so that they tie nothing together.
+    write_files(tmp_path, *(pattern.format(n, 3 * n + frame) for n in range(10) for frame in range(3)))
+    splits = load(tmp_path, validation_fraction=0.2)
+    train, validation = ({*rows["attack_type"]} - {None} for rows in splits.values())
+    assert (len(train), len(validation), train & validation) == (8, 2, set())
+    assert "folder_type" in [problem["kind"] for problem in summarise(splits)["problems"]]
+
+
+@pytest.mark.parametrize("pattern", ["physical/print/{}.png", "digital/gan/p{}/a.png", "p{}/digital/gan/a.png"])
+def test_a_known_type_or_one_with_known_people_is_shared_out(tmp_path, load, pattern):
+    write_files(tmp_path, *(path.format(n) for n in range(10) for path in (pattern, "live/p{}/a.png")))
+    splits = load(tmp_path, validation_fraction=0.2)
+    assert [sum(map(bool, rows["attack_type"])) for rows in splits.values()] == [8, 2]

@@ -1,6 +1,9 @@
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from filelock import FileLock
 
 from spl_uad_hf.data.loading import load_faces, load_split
 from spl_uad_hf.data.options import DataOptions
@@ -84,3 +87,22 @@ def test_a_named_split_must_be_in_every_dataset_of_a_mix(tmp_path, options):
 def test_options_check_themselves(wrong):
     with pytest.raises(SettingsError, match=next(iter(wrong))):
         DataOptions(**wrong)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no such modes")
+def test_nobody_else_can_enter_the_cache_even_one_that_was_left_open(tmp_path, options):
+    manifest = people(tmp_path, 2, suffix="avi")
+    for _ in range(2):
+        load_faces(manifest, options)
+        (cache,) = options.cache_dir.iterdir()
+        assert any(cache.rglob("*.png"))
+        assert cache.stat().st_mode & 0o077 == 0
+        cache.chmod(0o755)
+
+
+def test_readers_of_a_full_cache_take_no_turns(tmp_path, options):
+    manifest = people(tmp_path, 2)
+    first = load_split(manifest, None, options)
+    (lock,) = options.cache_dir.glob("*/locks/*")
+    with ThreadPoolExecutor(1) as pool, FileLock(lock):
+        assert pool.submit(load_split, manifest, None, options).result(timeout=30).to_list() == first.to_list()

@@ -36,6 +36,11 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(tmp_path, text, line
     assert list(table.index) == lines
 
 
+def test_a_note_may_have_several_lines_and_commas(tmp_path):
+    table = read(tmp_path, 'path,label,note\na,live,"dim, blurred\nretake, ""soon"""\nb,print,5" screen\n')
+    assert table["note"].to_dict() == {2: 'dim, blurred\nretake, "soon"', 4: '5" screen'}
+
+
 def test_json_lines_keep_numbers_as_written(tmp_path):
     text = '{"Path": "a", "label": 1, "subject": 7}\n\n{"path": " b", "label": true, "subject": null}\n'
     assert read(tmp_path, text, "t.jsonl").to_dict("index") == {
@@ -51,7 +56,15 @@ def test_json_lines_keep_numbers_as_written(tmp_path):
         ("a.jpg,live\nb.jpg,print\n", "t.csv", "line 1: the header has no column 'path' or 'label'"),
         ("path,label\na,live\nb,c.jpg,live\n", "t.csv", "line 3: more values"),
         ("path,label\na,live\nb,c,d,e,f.jpg,live\n", "t.csv", "in line 3"),
-        ('path,label\n"a,live\nb,live\n', "t.csv", "Close every quote"),
+        ('path,label\n"a,live\nb,live\n', "t.csv", "line 2: a quote .* Close every quote"),
+        ('path,label,subject\n"a,1",live,ann\nb,print,"\n', "t.csv", "line 3: a quote"),
+        ('path,label,subject\na,live,ann\nb,print,"\nc,print,"\n', "t.csv", "line 3: a quote"),
+        ('path;subject;label\na;ann;live\nb;";print\nc;bob;live\nd;";print\n', "t.csv", "line 3: a quote"),
+        ('path,label,subject,note\na,live,ann\nb,print,"\nc,print,"\n', "t.csv", "line 3: a quote"),
+        ('path,label\na,live\nb,"\nc,"\n', "t.csv", "line 3: a quote"),
+        ('path,label,note\na,live,"tall\nb,print,screen of 5"\n', "t.csv", "line 2: a quote"),
+        ('path,label\n"a,live\n"b,print\n', "t.csv", "line 2: a quote"),
+        ('path,label,subject\na,live,ann\nb,print,""""\n', "t.csv", "line 3: the subject is a ditto mark"),
         ("path,label,Label\na,live,spoof\n", "t.csv", "two columns named 'label'"),
         ("path,label\n", "t.csv", "no rows"),
         ("\n", "t.csv", "is empty"),

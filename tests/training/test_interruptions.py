@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from spl_uad_hf import SPLUADModel
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import TrainingError
-from spl_uad_hf.training import checkpoints
+from spl_uad_hf.training import checkpoints, output
 from spl_uad_hf.training.objective import Objective
 from tests.tiny import random_pairs, save_tiny_clip, write_toy_manifest
 from tests.training.weights import assert_same_weights
@@ -132,6 +132,65 @@ def test_a_users_own_file_is_never_overwritten(quick_train, tmp_path):
     (tmp_path / "README.md").write_text("mine")
     with pytest.raises(TrainingError, match=r"README\.md"):
         quick_train(tmp_path)
+
+
+def test_nor_is_one_that_was_added_to_an_unfinished_run(unfinished, quick_train):
+    for name in ("training.json", "checkpoint-2/notes.txt", ".partial-notes/a.txt"):
+        (unfinished / name).parent.mkdir(exist_ok=True)
+        (unfinished / name).write_text("mine")
+    with pytest.raises(TrainingError, match=r"training\.json\. Move it away.*checkpoint-2 is intact"):
+        quick_train(resume_from_checkpoint="latest", **RUN)
+    (unfinished / "training.json").rename(unfinished / "mine.json")
+    quick_train(resume_from_checkpoint="latest", **RUN)
+    assert [path.name for path in (unfinished / "checkpoint-2").iterdir()] == ["notes.txt"]
+    assert [(unfinished / name).read_text() for name in ("mine.json", ".partial-notes/a.txt")] == ["mine"] * 2
+
+
+def test_nor_one_that_appears_during_the_run(quick_train, tmp_path, monkeypatch):
+    mine = tmp_path / "model/training.json"
+    after_calls(monkeypatch, Objective, "forward", 0, lambda loss: (mine.write_text("mine"), loss)[1])
+    with pytest.raises(TrainingError, match=r"training\.json\. Move it away"):
+        quick_train()
+    assert mine.read_text() == "mine"
+
+
+def test_a_run_that_is_stopped_while_its_model_is_moved_in_goes_on(quick_train, tmp_path, monkeypatch):
+    def move_some(source, target):
+        for name in ("adapter", "model.safetensors"):
+            (source / name).rename(target / name)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(output, "move_content", move_some)
+        quick_train()
+    model = quick_train(resume_from_checkpoint="latest")
+    assert SPLUADModel.from_pretrained(tmp_path / "model").fusion == model.fusion
+    assert not list((tmp_path / "model").glob(".partial*"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",24,24,96,96", ",,,,", "boxes"),
+        ("person-train-1,", "person-train-0,", "subjects"),
+        (",subject,", ",video,", "subjects"),
+    ],
+)
+def test_a_run_is_not_resumed_with_other_faces_or_people(unfinished, quick_train, tmp_path, old, new, message):
+    manifest = write_toy_manifest(tmp_path / "data")
+    manifest.write_text(manifest.read_text().replace(old, new))
+    with pytest.raises(TrainingError, match=f"other {message}"):
+        quick_train(data=manifest, resume_from_checkpoint="latest", **RUN)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of mapped files")
+def test_a_resumed_run_does_not_map_the_checkpoint_that_it_will_remove(unfinished, quick_train, monkeypatch):
+    maps = []
+    after_calls(
+        monkeypatch, Objective, "forward", 0, lambda loss: (maps.append(Path("/proc/self/maps").read_text()), loss)[1]
+    )
+    quick_train(resume_from_checkpoint="latest", **RUN)
+    assert str(unfinished / "checkpoint-2") not in maps[0]
 
 
 def test_a_second_run_in_the_same_folder_is_refused(quick_train, tmp_path):

@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from PIL import Image
 from spl_uad_hf import Detector, SPLUADModel, load_faces
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.model.backbones import load_backbone
-from tests.data.made_up import write_picture
 from tests.tiny import TOY_LABELS, random_pairs, toy_picture, write_toy_manifest
 from tests.training.weights import adapter_weights, assert_same_weights
 
@@ -75,17 +73,6 @@ def test_readout_decay_shrinks_the_readout_alone_and_spares_a_trained_model(quic
     assert [name.endswith("readout.pooled.weight") for name in changed] == [True, True]
     assert all(decayed[name].norm() < kept[name].norm() for name in changed)
     assert quick_train(init_from=trained_model).record["settings"]["readout_decay"] == 0
-
-
-def test_a_persons_folder_is_not_published_as_an_attack_type(quick_train, tmp_path):
-    rng = np.random.default_rng(0)
-    for folder in ("live/bob", "live/carol", "digital/Alice Smith", "digital/dan_jones", "physical/print"):
-        for number in range(30):
-            write_picture(tmp_path / "data" / folder / f"{number}.png", toy_picture(folder.partition("/")[0], rng))
-    model = quick_train(data=load_faces(tmp_path / "data", cropped=True), cue_share=0)
-    assert model.record["trained_types"] == ["other", "print"]
-    for name in ("README.md", "training.json", "config.json"):
-        assert not re.search("alice|jones", (tmp_path / "model" / name).read_text(encoding="utf-8"), re.IGNORECASE)
 
 
 def test_the_seed_fixes_the_weights(quick_train, tmp_path):

@@ -1,3 +1,8 @@
+import logging
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
 import pandas as pd
 import pytest
 import torch
@@ -5,6 +10,7 @@ import torch
 from spl_uad_hf import TrainingSettings
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.hub.folder import resolve_model
 from spl_uad_hf.training.hardware import choose_precision
 from spl_uad_hf.training.loop import learning_rate
 from spl_uad_hf.training.sampler import BalancedSampler
@@ -14,7 +20,7 @@ def test_the_paper_recipe_has_the_papers_settings_and_none_of_ours():
     paper = TrainingSettings.from_recipe("paper")
     assert (paper.learning_rate, paper.batch_size, paper.backbone) == (1e-6, 32, "openai/clip-vit-base-patch16")
     assert not any([paper.first_prompted_block, paper.readout_blocks, paper.patch_block, paper.crop_width_range])
-    assert not any([paper.close_up_width, paper.classes_from_data, paper.readout_decay, paper.loss != "logistic"])
+    assert not any([paper.close_up_width, paper.classes_from_data, paper.readout_decay, paper.loss == "squared"])
 
 
 def test_a_users_recipe_extends_ours(tmp_path):
@@ -57,10 +63,47 @@ def test_a_recipe_means_what_its_author_meant(tmp_path, text, overrides, expecte
     assert {name: getattr(settings, name) for name in expected} == expected
 
 
-def test_a_model_goes_on_with_its_own_recipe(quick_train, tmp_path):
-    quick_train(recipe="paper", max_steps=1)
-    settings = TrainingSettings.from_recipe(init_from=tmp_path / "model")
-    assert (settings.recipe, settings.learning_rate) == ("paper", pytest.approx(2e-7))
+def test_a_file_that_extends_nothing_has_the_default_recipe_underneath(tmp_path):
+    (tmp_path / "mine.yaml").write_text("batch_size: 16\n")
+    expected = TrainingSettings.from_recipe(batch_size=16)
+    assert TrainingSettings.from_recipe(tmp_path / "mine.yaml") == replace(expected, recipe="mine")
+
+
+def test_a_repeated_key_is_refused_with_its_line(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: small\nseed: 1\nbatch_size: 16\nseed: 2\n")
+    with pytest.raises(SettingsError, match=r"mine\.yaml, line 4: .*seed is given again, after line 2"):
+        TrainingSettings.from_recipe(tmp_path / "mine.yaml")
+
+
+def test_a_model_goes_on_with_the_settings_that_it_was_trained_with(quick_train, tmp_path):
+    (tmp_path / "gentle.yaml").write_text("extends: paper\nflip: true\n")
+    (tmp_path / "more.yaml").write_text("seed: 4\n")
+    quick_train(recipe=tmp_path / "gentle.yaml", learning_rate=1e-6, max_steps=1)
+    for recipe in (None, tmp_path / "more.yaml"):
+        settings = TrainingSettings.from_recipe(recipe, init_from=tmp_path / "model")
+        assert settings.learning_rate == pytest.approx(2e-7)
+        assert (settings.flip, settings.degradation, settings.batch_size, settings.max_steps) == (True, 0, 8, None)
+    quick_train("tuned", recipe=None, init_from=tmp_path / "model", learning_rate=2e-7, max_steps=1)
+    assert TrainingSettings.from_recipe(init_from=tmp_path / "tuned").learning_rate == pytest.approx(2e-7)
+    assert TrainingSettings.from_recipe("small", init_from=tmp_path / "model").flip
+
+
+def test_a_path_is_never_read_as_a_name(trained_model, tmp_path, monkeypatch):
+    shutil.copytree(trained_model, tmp_path / "starter")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in (Path("./starter"), "~/starter"):
+        settings = TrainingSettings.from_recipe(init_from=name)
+        assert (settings.batch_size, resolve_model(settings.init_from).resolve()) == (8, tmp_path / "starter")
+
+
+@pytest.mark.parametrize(("option", "expected"), [("auto", "no"), ("bf16", "bf16")])
+def test_the_launchers_precision_holds_unless_an_option_names_one(quick_train, monkeypatch, caplog, option, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    with caplog.at_level(logging.INFO, "spl_uad_hf"):
+        quick_train(mixed_precision=option, max_steps=1)
+    assert f"mixed precision: {expected}." in caplog.text
 
 
 def test_a_mistyped_setting_is_refused():

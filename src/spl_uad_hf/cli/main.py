@@ -1,6 +1,7 @@
 """The entry point: choose a command, parse its options, and turn mistakes into one message."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -35,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     inside `run`, so that `--help` stays quick.
     """
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows, a pipe or a file gets the local code page, which cannot hold every file's name.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     name = _overview().parse_args(arguments[:1]).command
     command = import_module(f"spl_uad_hf.cli.{name}")
     parser = ArgumentParser(prog=f"spl-uad {name}", description=COMMANDS[name])

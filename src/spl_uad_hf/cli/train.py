@@ -18,7 +18,7 @@ _SETTINGS = {each.name for each in fields(TrainingSettings)} - {"recipe"}
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--output_dir", required=True, help="Where the checkpoints and the model go")
     parser.add_argument(
-        "--recipe", help=f"{', '.join(recipe_names())}, or a YAML file. With --init_from, that model's"
+        "--recipe", help=f"{', '.join(recipe_names())}, or a YAML file. With --init_from, that model's settings"
     )
     parser.add_argument("--push_to_hub", action="store_true", help="Publish the finished model, as push does")
     parser.add_argument("--hub_model_id", help="Where to publish it: org/name. A new repository is private")
@@ -47,7 +47,7 @@ def push_if_asked(options: Namespace) -> None:
     """Call after training, in every process. The main one uploads."""
     if options.push_to_hub and _is_main_process():
         try:
-            upload_model(Path(options.output_dir), options.hub_model_id)
+            upload_model(Path(options.output_dir).expanduser(), options.hub_model_id)
         except ModelError as error:
             raise ModelError(
                 f"{error}\nThe model is safe in {options.output_dir}. Retry with spl-uad push."

@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -21,7 +21,7 @@ from spl_uad_hf.data.manifests import COLUMNS, table_entries
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.tables import column_name
 from spl_uad_hf.errors import DataError
-from spl_uad_hf.labels import split_name
+from spl_uad_hf.labels import parse_attack_type, split_name
 from spl_uad_hf.storage import atomic_file
 
 _BATCH_ROWS = 1000
@@ -112,7 +112,7 @@ def _holds_content(rows: Dataset, column: str) -> bool:
 
 def _was_loaded(rows: Dataset) -> bool:
     """Rows from `load_faces` keep the faces that were found in them, whatever today's options."""
-    return {"path", "file", "digest", *FINDINGS} <= set(rows.column_names)
+    return {"path", "file", "digest", "frames"} <= set(rows.column_names)
 
 
 def _list_rows(rows: Dataset, columns: dict[str, str], split: str | None, split_column_decides: bool) -> list[Entry]:
@@ -124,15 +124,17 @@ def _list_rows(rows: Dataset, columns: dict[str, str], split: str | None, split_
     entries = list(table_entries(table))
     if not _was_loaded(rows):
         return entries
-    earlier = rows.select_columns(["file", "digest", *FINDINGS]).with_format(None)
-    return [
-        entry._replace(file=row.pop("file"), examined=(row.pop("digest"), json.dumps(_without_nulls(row))))
-        for entry, row in zip(entries, earlier, strict=True)
-    ]
+    kept = [name for name in ("file", "digest", "private", *FINDINGS) if name in rows.column_names]
+    return list(map(_as_loaded, entries, rows.select_columns(kept).with_format(None)))
 
 
-def _without_nulls(row: dict[str, object]) -> dict[str, object]:
-    return {name: value for name, value in row.items() if value is not None}
+def _as_loaded(entry: Entry, row: dict[str, Any]) -> Entry:
+    # Rows that do not say where their names came from may have them from paths.
+    private, file, digest = tuple(row.pop("private", ("attack_type", "source"))), row.pop("file"), row.pop("digest")
+    findings = json.dumps({name: value for name, value in row.items() if value is not None})
+    group = entry.attack_type if "attack_type" in private and not entry.subject else None
+    group = None if parse_attack_type(group or "") else group
+    return entry._replace(file=file, private=private, group=group, examined=(digest, findings))
 
 
 def _texts(rows: Dataset, column: str) -> Iterator[str]:

@@ -83,6 +83,7 @@ def find_problems(table: pd.DataFrame) -> list[Problem]:
         *_class_problems(table),
         *(Problem("shortcut", message) for message in find_shortcuts(labelled)),
         *_face_problems(readable),
+        *_folder_types(readable),
     ]
 
 
@@ -147,6 +148,17 @@ def _class_problems(table: pd.DataFrame) -> Iterator[Problem]:
                 yield Problem("absent_class", f"{split!r} has no {name} samples.")
         if tiny := [f"{count} {label}" for label, count in counts.items() if count < TINY_CLASS]:
             yield Problem("tiny_class", f"{split!r} has only {', '.join(tiny)} sample(s): too few to rely on.")
+
+
+def _folder_types(table: pd.DataFrame) -> Iterator[Problem]:
+    from_folders = table["private"].map(lambda columns: "attack_type" in columns).astype(bool)
+    people = table.loc[table["label"] == LIVE, "subject"].dropna()
+    yield from _problem(
+        "folder_type",
+        "folder(s) are read as attack types, but may be people or clips, so a carved split does not divide them "
+        "(for a type on both sides, give a validation folder, or a manifest with an attack_type column)",
+        table.loc[from_folders & ~table["subject"].isin(people), "attack_type"].dropna().unique(),
+    )
 
 
 def _face_problems(table: pd.DataFrame) -> Iterator[Problem]:

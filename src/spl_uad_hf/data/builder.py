@@ -29,6 +29,7 @@ FEATURES = Features(
     subject=Value("string"),
     video=Value("string"),
     source=Value("string"),
+    private=List(Value("string")),
     digest=Value("string"),
     file=Value("string"),
     # Not decoded, or each look at a row would read its picture, and fail for an unreadable one.
@@ -74,6 +75,7 @@ def _row(sample: Sample) -> dict[str, Any]:
         "subject": entry.subject,
         "video": entry.video,
         "source": entry.source,
+        "private": list(entry.private),
         "digest": sample.digest,
         "file": file,
         "image": (frames[0]["file"] or file) if frames else None,

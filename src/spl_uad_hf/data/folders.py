@@ -47,12 +47,14 @@ def _interpret(routes: list[Folders], root_name: str, options: DataOptions) -> l
     # What is left may be a person or a clip. Either way its files belong on one side of a carved split.
     groups = _without_wrappers([rest for _, rest in labelled])
     unsplit = "it is in no split's folder, though other files are. Move it into one." if any(splits) else None
-    return [
+    entries = [
         entry._replace(
             split=split, subject=group[0] if group else None, fault=entry.fault if split else unsplit or entry.fault
         )
         for (entry, _), split, group in zip(labelled, splits, groups, strict=True)
     ]
+    people = {entry.subject for entry in entries if parse_label(entry.label or "") == LIVE}
+    return [_with_group(entry, route, people) for entry, route in zip(entries, routes, strict=True)]
 
 
 def _without_wrappers(routes: list[Folders]) -> list[Folders]:
@@ -110,5 +112,14 @@ def _take_attack_type(entry: Entry, rest: Folders, route: Folders, live_folders:
         return entry, rest
     below = route[route.index(entry.label) + 1 :] if entry.label in route else route
     if below and below[0] in rest and below[0] not in live_folders:
-        return entry._replace(attack_type=below[0]), tuple(name for name in rest if name != below[0])
+        typed = entry._replace(attack_type=below[0], private=("attack_type",))
+        return typed, tuple(name for name in rest if name != below[0])
     return entry, rest
+
+
+def _with_group(entry: Entry, route: Folders, people: set[str | None]) -> Entry:
+    """A folder that is read as a type may be a person or a clip, unless another folder clearly names the person."""
+    if entry.attack_type is None:
+        return entry
+    names_person = entry.subject and entry.subject in (*people, *route[: route.index(entry.attack_type)])
+    return entry if names_person else entry._replace(group=entry.attack_type)

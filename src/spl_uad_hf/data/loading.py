@@ -8,7 +8,7 @@ from typing import Any
 
 from datasets import Dataset, DatasetDict
 
-from spl_uad_hf.data.builder import FaceBuilder
+from spl_uad_hf.data.builder import FEATURES, FaceBuilder
 from spl_uad_hf.data.cache import cache_folder
 from spl_uad_hf.data.listing import Listing
 from spl_uad_hf.data.options import DataOptions
@@ -67,6 +67,16 @@ def load_split(data: Data, split: str | None = None, options: DataOptions | None
     if name not in loaded:
         raise _no_such_split(listings, name, options)
     return loaded[name]
+
+
+def load_training_splits(data: Data, options: DataOptions, *, whole_folders: bool = True) -> DatasetDict:
+    """Load `train` and `validation`. Runs of formats 1 and 2 began without `whole_folders`, and must go on so."""
+    if isinstance(data, DatasetDict) and all(set(FEATURES) <= set(rows.column_names) for rows in data.values()):
+        return DatasetDict({name: data[name] for name in (TRAIN, VALIDATION) if name in data})
+    listings = list_data(data, options)
+    for listing in [] if whole_folders else listings:
+        listing.entries = [entry._replace(group=None) for entry in listing.entries]
+    return _load_splits(listings, [TRAIN, VALIDATION], options)
 
 
 def load_as_listed(data: Data, options: DataOptions) -> tuple[str, DatasetDict]:
@@ -130,8 +140,9 @@ def _choose_validation(
 
 def _candidate(sample: Sample, dataset: int) -> Candidate:
     entry = sample.entry
-    stratum = Stratum(dataset, entry.label if sample.digest else None, entry.source, entry.attack_type)
-    return Candidate(stratum, sample.digest or entry.path, entry.subject, entry.video)
+    attack_type = None if entry.group else entry.attack_type  # A type that stays whole cannot be shared out.
+    stratum = Stratum(dataset, entry.label if sample.digest else None, entry.source, attack_type)
+    return Candidate(stratum, sample.digest or entry.path, entry.subject, entry.video, entry.group)
 
 
 def _default_split(listing: Listing, options: DataOptions) -> list[str]:

@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import stat
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,11 +43,11 @@ def prepare(listing: Listing, entries: Sequence[Entry], options: DataOptions) ->
     folder = cache_folder(options)
     (folder / "locks").mkdir(parents=True, exist_ok=True)
     workers = options.preprocessing_num_workers or _count_cores()
-    # The processes of one job wait here for the first, and then find everything cached.
-    with FileLock(folder / "locks" / short_hash(listing.root, listing.name)), open_cache(folder) as cache:
+    turn = _Turn(folder / "locks" / short_hash(listing.root, listing.name))
+    with closing(turn), open_cache(folder) as cache:
         pool = ThreadPoolExecutor(workers)
         try:
-            samples = _map_in_order(pool, _Examiner(listing, options, cache).sample, entries, workers)
+            samples = _map_in_order(pool, _Examiner(listing, options, cache, turn).sample, entries, workers)
             return list(_with_progress(samples, f"Finding faces in {listing.name!r}", len(entries)))
         finally:
             pool.shutdown(cancel_futures=True)
@@ -59,11 +61,29 @@ def file_signature(file: Path) -> str:
     return short_hash(str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
+class _Turn:
+    """Taken at the first miss of the cache. Other processes wait for it only if they miss too, and then hit."""
+
+    def __init__(self, path: Path) -> None:
+        self._lock, self._threads = FileLock(path, thread_local=False), threading.Lock()
+
+    def look_up(self, find: Callable[[], str | None]) -> str | None:
+        if (known := find()) is not None:
+            return known
+        with self._threads:
+            if not self._lock.is_locked:
+                self._lock.acquire()
+        return find()
+
+    def close(self) -> None:
+        self._lock.release()
+
+
 class _Examiner:
     """Answers from the cache where it can: first a file's digest, then the findings for that content."""
 
-    def __init__(self, listing: Listing, options: DataOptions, cache: FileCache) -> None:
-        self.listing, self.cache, self.num_frames = listing, cache, options.num_frames
+    def __init__(self, listing: Listing, options: DataOptions, cache: FileCache, turn: _Turn) -> None:
+        self.listing, self.cache, self.turn, self.num_frames = listing, cache, turn, options.num_frames
         self.finder = None if options.cropped else FaceFinder(options.face_detector)
         self.frames_folder = cache_folder(options) / "frames"
         weights = Path(options.face_detector).absolute()
@@ -85,7 +105,7 @@ class _Examiner:
     def _digest(self, file: Path) -> str:
         try:
             signature = file_signature(file)
-            if (digest := self.cache.get(signature)) is None:
+            if (digest := self.turn.look_up(lambda: self.cache.get(signature))) is None:
                 _refuse_oversized(file)
                 with file.open("rb") as content:
                     digest = hashlib.file_digest(content, "sha256").hexdigest()[:32]
@@ -98,7 +118,7 @@ class _Examiner:
 
     def _findings(self, file: Path, digest: str, box: ListedBox | None) -> str:
         key = short_hash(digest, box, self.settings)
-        known = self.cache.get(key)
+        known = self.turn.look_up(lambda: self.cache.get(key))
         if known and all(Path(frame["file"]).exists() for frame in json.loads(known)["frames"] if frame["file"]):
             return known
         findings = json.dumps(examine(file, box, self.finder, self.num_frames, self.frames_folder / key[:2] / key))

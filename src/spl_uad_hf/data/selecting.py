@@ -62,5 +62,7 @@ def _qualify(entry: Entry, name: str) -> Entry:
     return entry._replace(
         subject=entry.subject and f"{name}/{entry.subject}",
         video=entry.video and f"{name}/{entry.video}",
+        group=entry.group and f"{name}/{entry.group}",
         source=entry.source or name,
+        private=entry.private if entry.source else (*entry.private, "source"),
     )

@@ -1,4 +1,4 @@
-"""Carve a validation split that shares no subject, video or picture with train."""
+"""Carve a validation split that shares no subject, video, folder or picture with train."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -12,6 +12,8 @@ from scipy.sparse.csgraph import connected_components
 
 from spl_uad_hf.data.cache import short_hash
 from spl_uad_hf.labels import LIVE
+
+_LINKS = ("digest", "subject", "video", "group")
 
 
 class Stratum(NamedTuple):
@@ -30,6 +32,7 @@ class Candidate(NamedTuple):
     digest: str
     subject: str | None = None
     video: str | None = None
+    group: str | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -88,15 +91,17 @@ class _Sides:
 
 
 def _group(candidates: Sequence[Candidate]) -> list[_Group]:
-    """Join the samples that share a subject, a video or their content, in an order that only looks random."""
+    """Join the samples that share any of `_LINKS`, in an order that only looks random."""
     indices, partners = np.arange(len(candidates)), []
-    for link in ("digest", "subject", "video"):
+    for link in _LINKS:
         first: dict[str, int] = {}
         values = (getattr(candidate, link) for candidate in candidates)
         partners += [
             first.setdefault(value.casefold(), index) if value else index for index, value in enumerate(values)
         ]
-    links = coo_array((np.ones(len(partners)), (np.tile(indices, 3), partners)), shape=(len(indices), len(indices)))
+    links = coo_array(
+        (np.ones(len(partners)), (np.tile(indices, len(_LINKS)), partners)), shape=(len(indices), len(indices))
+    )
     count, components = connected_components(links, directed=False)
     groups = [_Group([], Counter()) for _ in range(count)]
     for index, component in enumerate(components):

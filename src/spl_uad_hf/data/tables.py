@@ -14,6 +14,7 @@ from spl_uad_hf.errors import DataError
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 _SEPARATORS = ",\t;|"
 _HEADER_SEARCH_LINES = 50
+_DITTO_MARKS = ('"', "''", "\u3003", "\u201c", "\u201d", "\u201e")
 _SPARE_COLUMNS = 2  # Room for separators that trail a row.
 _NO_CONTENT = re.compile(r'[\s,;|"]*|"?sep=.?"?\s*', re.IGNORECASE)
 
@@ -39,6 +40,10 @@ def read_table(
     table = table.loc[(table != "").any(axis=1), ~table.columns.duplicated() & (table.columns != "")]
     if table.empty:
         raise DataError(f"{path} has a header and no rows.")
+    # A spreadsheet saves a ditto mark as a proper value. In a required column, it is refused as no label or file.
+    for name in table.columns.intersection(list(optional_columns)).difference(list(required_columns)):
+        if (dittos := table[name].isin(_DITTO_MARKS)).any():
+            raise DataError(f"{path}, line {dittos.idxmax()}: the {name} is a ditto mark. Write the value out.")
     return table.rename_axis("line")
 
 
@@ -68,14 +73,20 @@ def _parse_separated(text: str, path: Path, required_columns: Sequence[str]) -> 
         table = _parse_cells(text, separator, skiprows=header_line - 1, names=range(len(header) + _SPARE_COLUMNS))
     except pd.errors.ParserError as error:
         cause = str(error).rpartition("error: ")[2].strip()
+        if "EOF inside string" in cause:
+            raise _stray_quote(path, _line_of_open_quote(text, separator)) from error
         raise DataError(
             f"{path} is not a table with {len(header)} columns ({cause}). "
             f"Close every quote, and put quotes around a value that holds {separator!r}."
         ) from error
     table.index += header_line
     if '"' in text:
-        line_breaks = sum(table[column].str.count("\n") for column in table)
-        table.index += pd.Series(line_breaks).cumsum().shift(fill_value=0).to_numpy()
+        line_breaks = pd.Series(sum(table[column].str.count("\n") for column in table))
+        table.index += line_breaks.cumsum().shift(fill_value=0).to_numpy()
+        lines = text.split("\n")
+        for line, count in zip(table.index[line_breaks > 0], line_breaks[line_breaks > 0], strict=True):
+            if _are_rows(lines[line - 1 : line + count], separator, len(header)):
+                raise _stray_quote(path, line)
     table = table.apply(lambda column: column.str.strip())
     # Joined files repeat the header.
     table = table[(table != table.iloc[0]).any(axis=1)]
@@ -86,6 +97,31 @@ def _parse_separated(text: str, path: Path, required_columns: Sequence[str]) -> 
             f"Put quotes around a value that holds {separator!r}."
         )
     return table.iloc[:, : len(header)].set_axis(header, axis="columns")
+
+
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Tell whether lines that a pair of quotes has joined were meant as rows, and not as one value with breaks."""
+    rows = [[cell.strip() for cell in line.split(separator)] for line in lines if line.strip()]
+    has_dittos = all('"' in row and 1 < len(row) <= width for row in (rows[0], rows[-1]))
+    # With two columns, any comma in a value would make a line look whole.
+    look_whole = width > 2 and all(len(row) >= width for row in rows)
+    # A quote that opens the next row's value has closed this one.
+    closes_early = re.search(rf'(^|{re.escape(separator)})\s*"\w[^"]*$', lines[-1])
+    return has_dittos or look_whole or bool(closes_early)
+
+
+def _line_of_open_quote(text: str, separator: str) -> int:
+    """Return the first line whose quotes do not close on it."""
+    cell = rf'\s*"(?:[^"]|"")*"[^{separator}]*|\s*(?:[^"{separator}\s][^{separator}]*)?'
+    row = re.compile(rf"(?>{cell})(?:{re.escape(separator)}(?>{cell}))*")
+    return next((number for number, line in enumerate(text.split("\n"), 1) if not row.fullmatch(line)), 1)
+
+
+def _stray_quote(path: Path, line: int) -> DataError:
+    return DataError(
+        f'{path}, line {line}: a quote (") opens here and swallows the rows below. '
+        "Close every quote on its own line, and write a value out in place of a ditto mark."
+    )
 
 
 def _find_header(text: str, path: Path, required_columns: Sequence[str]) -> tuple[int, str, list[str]]:

@@ -2,14 +2,15 @@
 
 import json
 import re
-import shutil
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from spl_uad_hf.errors import TrainingError
@@ -22,7 +23,7 @@ LATEST = "latest"
 STATE_FILE = "state.json"
 OPTIMIZER_FILE = "optimizer.safetensors"
 BEST_FILE = "best_adapter.safetensors"
-_FINGERPRINTS = ("data", "descriptions", "weights to start from")
+_FINGERPRINTS = ("data", "boxes", "subjects", "videos", "sources", "descriptions", "weights to start from")
 
 
 @dataclass
@@ -48,7 +49,8 @@ class Progress:
 
 def list_checkpoints(folder: Path) -> list[Path]:
     """Return a run's checkpoints, oldest first. One that was cut short has another name."""
-    found = (path for path in folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name))
+    whole = (state.parent for state in folder.glob(f"checkpoint-*/{STATE_FILE}"))
+    found = (path for path in whole if re.fullmatch(r"checkpoint-\d+", path.name))
     return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
 
 
@@ -80,11 +82,17 @@ def save_checkpoint(
             save_file(progress.best, folder / BEST_FILE)
             (folder / STATE_FILE).write_text(json.dumps({"format_version": FORMAT_VERSION, **state}), encoding="utf-8")
     except (OSError, SafetensorError) as error:
-        raise TrainingError(
-            f"{target} cannot be written ({error}). Free some space. {resume_hint(output_dir)}"
-        ) from error
+        raise write_failure(target, error, output_dir) from error
     for path in older:
-        shutil.rmtree(path)
+        # Only our own files, and first the one that marks a checkpoint.
+        for name in (STATE_FILE, *(written.name for written in target.iterdir())):
+            (path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            path.rmdir()
+
+
+def stored_identity(folder: Path) -> dict[str, Any]:
+    return dict(read_config(folder, STATE_FILE)["identity"])
 
 
 def load_checkpoint(
@@ -93,22 +101,37 @@ def load_checkpoint(
     """Put a checkpoint's state into the model and the optimiser."""
     state = read_config(folder, STATE_FILE)
     del state["format_version"]
-    for name, value in state["identity"].items():
-        if identity.get(name, value) != value:
-            difference = f"other {name}" if name in _FINGERPRINTS else f"{name} {value!r}, not {identity[name]!r}"
-            raise TrainingError(
-                f"{folder} was trained with {difference}. Resume with the same options, or start anew."
-            )
+    _require_same(folder, state["identity"], identity)
     try:
         files.load_adapter_weights(model.encoder, folder)
         moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in load_file(folder / OPTIMIZER_FILE).items():
+        # Read and not mapped: Windows and NFS cannot remove a checkpoint that is still mapped.
+        for key, tensor in load((folder / OPTIMIZER_FILE).read_bytes()).items():
             number, _, name = key.partition(".")
             moments.setdefault(int(number), {})[name] = tensor
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-        return Progress(**state, best=load_file(folder / BEST_FILE))
+        return Progress(**state, best=load((folder / BEST_FILE).read_bytes()))
     except (OSError, SafetensorError) as error:
         raise TrainingError(f"The checkpoint {folder} is damaged: {error}") from error
+
+
+def _require_same(folder: Path, stored: dict[str, Any], identity: dict[str, Any]) -> None:
+    changed = [name for name, value in stored.items() if identity.get(name, value) != value]
+    if settings := [name for name in changed if name not in _FINGERPRINTS]:
+        differences = "; ".join(f"{name} {stored[name]!r}, not {identity[name]!r}" for name in settings)
+        texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in stored.items()}
+        options = shlex.join(f"--{name}={texts[name]}" for name in settings)
+        raise TrainingError(f"{folder} was trained with {differences}. Start anew, or resume with: {options}")
+    if changed:
+        raise TrainingError(
+            f"{folder} was trained with other {changed[0]}. Resume with the same data, face detector and options, "
+            "or start anew."
+        )
+
+
+def write_failure(target: Path, error: Exception, output_dir: Path) -> TrainingError:
+    cause = error.__cause__ or error
+    return TrainingError(f"{target} cannot be written ({cause}). Free some space. {resume_hint(output_dir)}")
 
 
 def resume_hint(output_dir: Path) -> str:

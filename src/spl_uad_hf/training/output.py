@@ -1,5 +1,6 @@
 """A run's output folder: one run at a time, and a finished model is never overwritten."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,10 +12,12 @@ from safetensors import SafetensorError
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.hub import folder as layout
 from spl_uad_hf.hub.seen import SEEN_FILE
-from spl_uad_hf.training.checkpoints import LATEST, find_checkpoint, list_checkpoints, resume_hint
+from spl_uad_hf.storage import atomic_file, clear_leftovers, move_content
+from spl_uad_hf.training.checkpoints import LATEST, find_checkpoint, list_checkpoints, resume_hint, write_failure
 
 LOCK_FILE = ".lock"
 STAGING_FOLDER = ".partial-model"
+MOVING_FILE = ".partial-moving.json"  # While the model is moved in: which files are ours, should the run be killed.
 _WRITTEN = (
     layout.WEIGHTS_FILE,
     layout.PROCESSOR_FILE,
@@ -40,8 +43,10 @@ def claimed(output_dir: Path, checkpoint_name: str | None) -> Iterator[None]:
         ) from error
     try:
         _check(output_dir, checkpoint_name)  # Another run may have finished just now.
-        for leftover in output_dir.glob(".partial-*/"):
-            shutil.rmtree(leftover)
+        for name in (*_half_moved(output_dir), STAGING_FOLDER, MOVING_FILE):
+            shutil.rmtree(output_dir / name, ignore_errors=True)
+            (output_dir / name).unlink(missing_ok=True)
+        clear_leftovers(output_dir)
         yield
     finally:
         if not list_checkpoints(output_dir) or (output_dir / layout.CONFIG_FILE).exists():
@@ -52,18 +57,19 @@ def claimed(output_dir: Path, checkpoint_name: str | None) -> Iterator[None]:
 
 @contextmanager
 def staged_model(output_dir: Path) -> Iterator[Path]:
-    """Yield a folder for the model's files, and then move them in. The config, which marks a model, comes last."""
+    """Yield a folder for the model's files, and then move them in, over nothing that is there."""
     staging = output_dir / STAGING_FOLDER
     staging.mkdir()
     try:
         yield staging
-        for path in sorted(staging.iterdir(), key=lambda path: path.name == layout.CONFIG_FILE):
-            shutil.rmtree(output_dir / path.name, ignore_errors=True)
-            path.replace(output_dir / path.name)
+        names = [path.name for path in staging.iterdir()]
+        _refuse_overwriting(output_dir, names)
+        with atomic_file(output_dir / MOVING_FILE) as partial:
+            partial.write_text(json.dumps(names), encoding="utf-8")
+        move_content(staging, output_dir)
+        (output_dir / MOVING_FILE).unlink()
     except (OSError, SafetensorError) as error:
-        raise TrainingError(
-            f"The model cannot be written ({error}). Free some space. {resume_hint(output_dir)}"
-        ) from error
+        raise write_failure(output_dir, error, output_dir) from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -80,5 +86,18 @@ def _check(output_dir: Path, checkpoint_name: str | None) -> None:
                 f"{output_dir} holds an unfinished run. Go on with --resume_from_checkpoint {LATEST}, "
                 "or choose a new --output_dir."
             )
-    elif present := [name for name in _WRITTEN if (output_dir / name).exists()]:
-        raise TrainingError(f"Training would overwrite {output_dir / present[0]}. Choose a new --output_dir.")
+    _refuse_overwriting(output_dir, [name for name in _WRITTEN if name not in _half_moved(output_dir)])
+
+
+def _refuse_overwriting(output_dir: Path, names: list[str]) -> None:
+    if present := [name for name in names if (output_dir / name).exists()]:
+        fix = f"Move it away. {resume_hint(output_dir)}" if list_checkpoints(output_dir) else None
+        raise TrainingError(
+            f"Training would overwrite {output_dir / present[0]}. {fix or 'Choose a new --output_dir.'}"
+        )
+
+
+def _half_moved(output_dir: Path) -> list[str]:
+    moving = output_dir / MOVING_FILE
+    names = json.loads(moving.read_bytes()) if moving.exists() else []
+    return [path.name for path in output_dir.glob("*") if path.name in names]

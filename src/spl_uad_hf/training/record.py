@@ -2,11 +2,13 @@
 
 import json
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, make_dataclass
 from importlib.metadata import version
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from datasets import Dataset, DatasetDict
 
 from spl_uad_hf.evaluation.metrics import Metrics
@@ -15,20 +17,14 @@ from spl_uad_hf.hub.record import Record, inherited
 from spl_uad_hf.labels import LABELS
 from spl_uad_hf.model.adapter.files import adapter_digest
 from spl_uad_hf.model.architecture import Architecture, values_of
-from spl_uad_hf.model.descriptions import Descriptions
 from spl_uad_hf.training.building import Start
 from spl_uad_hf.training.checkpoints import Progress
-from spl_uad_hf.training.classes import public_types
 from spl_uad_hf.training.frozen import fingerprint
-from spl_uad_hf.training.settings import TrainingSettings
+from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings, recipe_names
 
 LOCAL = "local"
 _PACKAGES = ("spl-uad-hf", "torch", "transformers", "peft", "accelerate", "datasets")
-# These change how a run gets there, not what it learns, so they may differ when it is resumed.
-_FREE_ON_RESUMING = (
-    "resume_from_checkpoint", "gradient_accumulation_steps", "mixed_precision", "feature_cache", "save_steps",
-    "dataloader_num_workers", "report_to", "recipe",
-)  # fmt: skip
+_FIRST_FUSION_FIELDS = ("scales", "biases", "offset", "branches", "threshold_source")
 
 
 def public_settings(settings: TrainingSettings, start: Start) -> dict[str, Any]:
@@ -38,21 +34,34 @@ def public_settings(settings: TrainingSettings, start: Start) -> dict[str, Any]:
     values |= {"backbone": model.settings.backbone_name or LOCAL, "crop_width": model.crop.crop_width}
     for name in ("descriptions", "feature_cache", "resume_from_checkpoint"):
         values[name] = values[name] and LOCAL
+    if settings.recipe and settings.recipe not in recipe_names():
+        values["recipe"] = LOCAL
     if settings.init_from and settings.init_from != STARTER and Path(settings.init_from).expanduser().exists():
         values["init_from"] = LOCAL
     return dict(json.loads(json.dumps(values)))
 
 
 def run_identity(settings: TrainingSettings, start: Start, splits: DatasetDict) -> dict[str, Any]:
-    """Return what must be the same for a checkpoint to be resumed."""
-    values = {name: value for name, value in public_settings(settings, start).items() if name not in _FREE_ON_RESUMING}
-    columns = ("digest", "label", "attack_type")
-    data = fingerprint([[list(rows[column]) for column in columns] for rows in splits.values()])
+    """Return what must be the same for a checkpoint to be resumed. Stored ones hold these, so change no formula."""
+    values = {name: value for name, value in public_settings(settings, start).items() if name not in FREE_ON_RESUMING}
+    model, columns = start.model, ("digest", "label", "attack_type")
+    fusion = make_dataclass("Fusion", _FIRST_FUSION_FIELDS)(*attrgetter(*_FIRST_FUSION_FIELDS)(model.fusion))
     return values | {
-        "data": data,
-        "weights to start from": fingerprint(start.model.settings.backbone_sample, start.model.fusion),
-        "descriptions": fingerprint(json.dumps(start.model.settings.descriptions, sort_keys=True)),
+        "data": fingerprint([[rows[column][:] for column in columns] for rows in splits.values()]),
+        "boxes": fingerprint([_boxes(batch) for rows in splits.values() for batch in rows.iter(1000)]),
+        # Which rows share a name counts, and the name does not: a dataset's folder may have been renamed.
+        **{
+            f"{column}s": fingerprint([pd.Series(rows[column][:]).factorize()[0].tolist() for rows in splits.values()])
+            for column in ("subject", "video", "source")
+        },
+        "weights to start from": fingerprint(model.settings.backbone_sample, fusion),
+        "descriptions": fingerprint(json.dumps(model.settings.descriptions, sort_keys=True)),
     }
+
+
+def _boxes(batch: dict[str, list[Any]]) -> str:
+    boxes = [[frame["boxes"] for frame in frames] for frames in batch["frames"]]
+    return fingerprint(boxes, batch["face_found"], batch.get("box_listed"))
 
 
 def training_record(
@@ -63,29 +72,28 @@ def training_record(
     metrics: Metrics,
     num_processes: int,
 ) -> Record:
-    """Return the content of `training.json`."""
-    earlier = inherited(start.model.record)
-    descriptions = start.model.settings.descriptions
-    types = {*filter(None, public_types(splits["train"], descriptions)), *(cue.name for cue in start.cues)}
+    """Return the content of `training.json`, for splits whose names are public."""
+    earlier, public = inherited(start.model.record), public_settings(settings, start)
+    types = {*filter(None, splits["train"]["attack_type"][:]), *(cue.name for cue in start.cues)}
     return earlier | {
         "weights_digest": adapter_digest(start.model.encoder),
-        "recipe": settings.recipe,
-        "settings": public_settings(settings, start),
+        "recipe": public["recipe"],
+        "settings": public,
         "versions": {package: version(package) for package in _PACKAGES},
         "num_processes": num_processes,
         "steps": progress.step,
         "best_step": progress.best_step,
         "history": progress.history,
-        "data": {split: _counts(rows, descriptions) for split, rows in splits.items()},
+        "data": {split: _counts(rows) for split, rows in splits.items()},
         "trained_types": sorted((types if progress.step else set()) | set(earlier.get("trained_types", []))),
         "calibration": {"num_live": metrics["num_live"], "num_attack": metrics["num_attack"], "metrics": metrics},
         "results": [],
     }
 
 
-def _counts(rows: Dataset, descriptions: Descriptions) -> dict[str, dict[str, int]]:
+def _counts(rows: Dataset) -> dict[str, dict[str, int]]:
     return {
         "labels": dict(Counter(LABELS[label] for label in rows["label"])),
-        "attack_types": dict(Counter(filter(None, public_types(rows, descriptions)))),
+        "attack_types": dict(Counter(filter(None, rows["attack_type"]))),
         "sources": dict(Counter(filter(None, rows["source"]))),
     }

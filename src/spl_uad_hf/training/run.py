@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -14,27 +14,28 @@ from accelerate.tracking import get_available_trackers
 from datasets import Dataset, DatasetDict
 
 from spl_uad_hf.data.audit import check_for_training, tabulate
-from spl_uad_hf.data.loading import load_faces
+from spl_uad_hf.data.loading import load_training_splits
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.sources import Data
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.hub import seen
-from spl_uad_hf.hub.folder import resolve_model
+from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, read_config, resolve_model
 from spl_uad_hf.inference.processes import runs_on_cpu, start_processes
 from spl_uad_hf.labels import LABELS, LIVE, TRAIN, VALIDATION
 from spl_uad_hf.model.auto import SPLUADModel
+from spl_uad_hf.storage import output_path
 from spl_uad_hf.training.batches import Parts
 from spl_uad_hf.training.building import build_model
-from spl_uad_hf.training.checkpoints import Progress, find_checkpoint
+from spl_uad_hf.training.checkpoints import Progress, find_checkpoint, stored_identity
+from spl_uad_hf.training.classes import rows_to_learn_from, with_public_names, with_types_of
 from spl_uad_hf.training.frozen import FeatureCache
 from spl_uad_hf.training.hardware import choose_precision
 from spl_uad_hf.training.loop import Loop
-from spl_uad_hf.training.migration import migrate_settings
 from spl_uad_hf.training.objective import Objective
 from spl_uad_hf.training.output import claimed, staged_model
 from spl_uad_hf.training.record import run_identity, training_record
 from spl_uad_hf.training.sampler import BalancedSampler
-from spl_uad_hf.training.settings import TrainingSettings
+from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings
 from spl_uad_hf.training.validation import Validation
 
 logger = logging.getLogger(__name__)
@@ -56,14 +57,15 @@ def train(
         settings: By default, the `default` recipe.
         data_options: How to read the data.
     """
-    settings, output_dir = settings or TrainingSettings.from_recipe(), Path(output_dir)
+    settings, output_dir = settings or TrainingSettings.from_recipe(), output_path(output_dir)
     accelerator = _new_accelerator(settings, output_dir)
     holding = claimed(output_dir, settings.resume_from_checkpoint) if accelerator.is_main_process else nullcontext()
     with holding, torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         checkpoint = find_checkpoint(settings.resume_from_checkpoint, output_dir)
-        settings = migrate_settings(settings, checkpoint)
+        settings = _without_later_settings(settings, checkpoint) if checkpoint else settings
         with accelerator.local_main_process_first():
-            splits = _training_splits(data, data_options)
+            splits = load_training_splits(data, data_options or DataOptions(), whole_folders=not _is_early(checkpoint))
+        check_for_training(splits)
         model = _train(accelerator, splits, settings, checkpoint, output_dir)
         if accelerator.is_main_process:
             _save(model, splits, settings, output_dir)
@@ -80,22 +82,30 @@ def _train(
     checkpoint: Path | None,
     output_dir: Path,
 ) -> SPLUADModel:
-    rows = tabulate(DatasetDict({TRAIN: splits[TRAIN]}))
+    kept = rows_to_learn_from(splits[TRAIN])
+    # What sets the classes and the length of the run.
+    counted = splits[TRAIN].select(kept)
+    if checkpoint and _is_early(checkpoint):
+        counted = with_types_of(splits[TRAIN], read_config(checkpoint, ADAPTER_CONFIG_FILE)["descriptions"])
     num_parts = accelerator.num_processes * settings.gradient_accumulation_steps
     if settings.batch_size < max(2, num_parts):
         raise SettingsError(
             f"batch_size is {settings.batch_size}, over all processes. A batch needs a live face and an attack, and a "
             f"picture for each of its {num_parts} part(s). Raise it, or lower gradient_accumulation_steps."
         )
-    batch_size = min(settings.batch_size, max(len(rows), num_parts))
+    batch_size = min(settings.batch_size, max(len(counted), num_parts))
     num_steps = (
-        math.ceil(settings.num_train_epochs * len(rows) / batch_size)
+        math.ceil(settings.num_train_epochs * len(counted) / batch_size)
         if settings.max_steps is None
         else settings.max_steps
     )
 
     torch.manual_seed(settings.seed)
-    start = build_model(settings, splits[TRAIN], num_steps)
+    start = build_model(settings, counted, num_steps)
+    identity = run_identity(settings, start, splits)
+    rows = tabulate(DatasetDict({TRAIN: splits[TRAIN].select(kept)}))
+    splits = with_public_names(splits, start.model.settings.descriptions, None if settings.init_from else counted)
+    splits[TRAIN] = splits[TRAIN].select(kept)
     model, num_steps = start.model.to(accelerator.device), start.num_steps
     cache = exact_cache = None
     if settings.feature_cache:
@@ -107,7 +117,7 @@ def _train(
     )
     validation = Validation(*_calibration_split(splits), start, exact_cache)
     # Until it is fitted anew, so that a checkpoint gives no verdict at the threshold of other weights.
-    identity, model.fusion = run_identity(settings, start, splits), replace(model.fusion, threshold_source=None)
+    model.fusion = replace(model.fusion, threshold_source=None)
     logger.info(
         "Training the %s branch(es) for %d steps of %d pictures, on %d %s process(es), mixed precision: %s.",
         " and ".join(start.trained), num_steps, batch_size, accelerator.num_processes, accelerator.device.type,
@@ -134,12 +144,14 @@ def _new_accelerator(settings: TrainingSettings, output_dir: Path) -> Accelerato
         raise SettingsError(
             f"report_to names {', '.join(sorted(unusable))}, which is no installed tracker. Install it."
         )
-    device = start_processes().device
+    device, precision = start_processes().device, str(settings.mixed_precision)
+    if precision == "auto":
+        precision = os.environ.get("ACCELERATE_MIXED_PRECISION", precision)
     # Accelerate keeps the first run's precision for the life of the process, and refuses another.
     AcceleratorState._reset_state()
     return Accelerator(
         cpu=runs_on_cpu(),
-        mixed_precision=choose_precision(settings.mixed_precision, device),
+        mixed_precision=choose_precision(precision, device),
         log_with=settings.report_to or None,
         project_dir=output_dir / "logs",
         # A branch is idle in a part that holds none of its samples.
@@ -147,12 +159,18 @@ def _new_accelerator(settings: TrainingSettings, output_dir: Path) -> Accelerato
     )
 
 
-def _training_splits(data: Data, options: DataOptions | None) -> DatasetDict:
-    is_loaded = isinstance(data, DatasetDict) and all("frames" in rows.column_names for rows in data.values())
-    loaded: DatasetDict = data if is_loaded else load_faces(data, options, splits=[TRAIN, VALIDATION])
-    splits = DatasetDict({name: loaded[name] for name in (TRAIN, VALIDATION) if name in loaded})
-    check_for_training(splits)
-    return splits
+def _without_later_settings(settings: TrainingSettings, checkpoint: Path) -> TrainingSettings:
+    """A run that began before a setting existed goes on without it, which is what its bare default means."""
+    known = {*stored_identity(checkpoint), *FREE_ON_RESUMING}
+    later = {name: value for name, value in asdict(TrainingSettings()).items() if name not in known}
+    if unused := [name for name, value in later.items() if getattr(settings, name) != value]:
+        logger.info("This run began before %s existed, and goes on without.", ", ".join(unused))
+    return replace(settings, **later)
+
+
+def _is_early(checkpoint: Path | None) -> bool:
+    """Tell whether a run began in format 1 or 2, which divided its data and chose its classes by other rules."""
+    return checkpoint is not None and "boxes" not in stored_identity(checkpoint)
 
 
 def _calibration_split(splits: DatasetDict) -> tuple[Dataset, str]:

@@ -6,31 +6,37 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.hub.folder import resolve_model
 from spl_uad_hf.hub.record import read_record
 from spl_uad_hf.model.architecture import Architecture
+from spl_uad_hf.storage import read_yaml
 
 RECIPES = Path(__file__).with_name("recipes")
 DEFAULT_RECIPE = "default"
-FINE_TUNING_SLOWDOWN = 5  # A trained model goes on at this fraction of the recipe's learning rate.
+FINE_TUNING_SLOWDOWN = 5  # A trained model goes on at this fraction of its learning rate.
 
+# These change how a run gets there, not what it learns, so they may differ when it is resumed.
+FREE_ON_RESUMING = (
+    "resume_from_checkpoint", "gradient_accumulation_steps", "mixed_precision", "feature_cache", "save_steps",
+    "dataloader_num_workers", "report_to", "recipe",
+)  # fmt: skip
 # What a trained model has fixed, so that `init_from` cannot change it.
 _MODELS_OWN = {"backbone", "descriptions", "classes_from_data", "crop_width"}
 _MODELS_OWN |= {each.name for each in fields(Architecture)}
-_AT_LEAST_ONE = (
-    "batch_size",
-    "gradient_accumulation_steps",
-    "rare_type_repeats",
-    "cue_candidates",
-    "num_views",
-    "eval_steps",
-    "save_steps",
-)
-_SHARES = ("warmup_share", "paired_share", "cue_share", "cue_intensity", "degradation", "widening")
+# What suited one run's machine or the size of its data, and so does not pass on with its model.
+_RUNS_OWN = {*FREE_ON_RESUMING, "init_from", "max_steps", "eval_steps", "num_views", "seed"} - {"recipe"}
+_PATHS = ("backbone", "descriptions", "init_from", "resume_from_checkpoint", "feature_cache")
+
+
+def _share(default: float) -> Any:
+    return field(default=default, metadata={"range": (0, 1)})
+
+
+def _count(default: int | None) -> Any:
+    return field(default=default, metadata={"range": (1, math.inf)})
 
 
 @dataclass(kw_only=True)
@@ -50,10 +56,10 @@ class Augmentation:
     crop_width_range: tuple[float, float] | None = None
     box_jitter: float = 0.0
     flip: bool = False
-    degradation: float = 0.0
-    widening: float = 0.0
-    cue_intensity: float = 0.7
-    num_views: int | None = None
+    degradation: float = _share(0.0)
+    widening: float = _share(0.0)
+    cue_intensity: float = _share(0.7)
+    num_views: int | None = _count(None)
 
 
 @dataclass(kw_only=True)
@@ -82,7 +88,7 @@ class TrainingSettings(Augmentation, Architecture):
         cue_share: The share of a batch's live faces that are also made into simulated attacks. 0 switches CAA off.
         cue_candidates: How many simulated attacks are made from such a face. The hardest is trained on.
         seed: Fixes every random choice.
-        mixed_precision: "auto" takes bfloat16 or float16 only where the hardware is faster with it.
+        mixed_precision: "auto" takes that of `accelerate launch`, or else the one that the hardware is fastest with.
         feature_cache: A folder that keeps what the frozen blocks give for each view, for this run and later ones.
         eval_steps: Validate this often. By default, four times in a run.
         save_steps: Write a checkpoint this often.
@@ -99,23 +105,23 @@ class TrainingSettings(Augmentation, Architecture):
     resume_from_checkpoint: str | None = None
     num_train_epochs: float = 10.0
     max_steps: int | None = None
-    batch_size: int = 32
-    gradient_accumulation_steps: int = 1
+    batch_size: int = _count(32)
+    gradient_accumulation_steps: int = _count(1)
     learning_rate: float = 1e-6
     lr_scheduler_type: Literal["constant", "cosine"] = "constant"
-    warmup_share: float = 0.0
+    warmup_share: float = _share(0.0)
     weight_decay: float = 0.0
     readout_decay: float = 0.0
     max_grad_norm: float = 1.0
-    rare_type_repeats: int = 1
-    paired_share: float = 0.0
-    cue_share: float = 0.0
-    cue_candidates: int = 2
+    rare_type_repeats: int = _count(1)
+    paired_share: float = _share(0.0)
+    cue_share: float = _share(0.0)
+    cue_candidates: int = _count(2)
     seed: int = 0
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
     feature_cache: str | None = None
-    eval_steps: int | None = None
-    save_steps: int = 25
+    eval_steps: int | None = _count(None)
+    save_steps: int = _count(25)
     dataloader_num_workers: int | None = None
     report_to: list[str] = field(default_factory=list)
     recipe: str | None = None
@@ -123,9 +129,9 @@ class TrainingSettings(Augmentation, Architecture):
     def __post_init__(self) -> None:
         for each in fields(self):
             name, value = each.name, getattr(self, each.name)
-            if isinstance(value, os.PathLike):
-                setattr(self, name, os.fspath(value))
-            least, most = int(name in _AT_LEAST_ONE), 1 if name in _SHARES else math.inf
+            if name in _PATHS and value:
+                setattr(self, name, _path_text(value))
+            least, most = each.metadata.get("range", (0, math.inf))
             if type(value) in (int, float) and not (least <= value <= most and math.isfinite(value)):
                 raise SettingsError(f"{name} is {value}. Give {least} {'to 1' if most == 1 else 'or more'}.")
         if not 1 <= self.crop_widths[0] <= self.crop_widths[1] or self.crop_width < 1:
@@ -143,20 +149,23 @@ class TrainingSettings(Augmentation, Architecture):
     def from_recipe(cls, recipe: str | os.PathLike[str] | None = None, **overrides: Any) -> Self:
         """Return the settings of a recipe, by name or as a YAML file, with some of them replaced.
 
-        By default, the recipe is that of `init_from`'s model, or else `default`.
+        Where no recipe is named, and under a file that extends none, lies `default`, or what `init_from`'s model
+        was trained with.
         """
         overrides = _checked(overrides, "The settings")
-        recipe = os.fspath(recipe or _recipe_of(overrides.get("init_from")))
-        inherited, own = _read_recipe(recipe)
         if "num_train_epochs" in overrides:
             overrides.setdefault("max_steps", None)
+        base, own = _path_text(recipe) if recipe else None, dict[str, Any]()
+        if base and base not in recipe_names():
+            file = Path(base)
+            base, own = _read_recipe(file)
+            own.setdefault("recipe", file.name if file.stem in recipe_names() else file.stem)
         chosen = own | overrides
-        if chosen.get("init_from"):
-            if fixed := sorted(_MODELS_OWN & chosen.keys()):
-                raise SettingsError(f"init_from keeps the trained model's own {', '.join(fixed)}. Leave that out.")
-            inherited["learning_rate"] = inherited.get("learning_rate", cls.learning_rate) / FINE_TUNING_SLOWDOWN
-            inherited["readout_decay"] = 0.0  # It would wear away the types that the new data lacks.
-        inherited["recipe"] = Path(recipe).stem
+        if not (model := chosen.get("init_from")):
+            return cls(**_shipped_recipe(base or DEFAULT_RECIPE) | chosen)
+        if fixed := sorted(_MODELS_OWN & chosen.keys()):
+            raise SettingsError(f"init_from keeps the trained model's own {', '.join(fixed)}. Leave that out.")
+        inherited = _for_fine_tuning(_shipped_recipe(base)) if base else _settings_after(model)
         return cls(**inherited | chosen)
 
 
@@ -164,34 +173,53 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
 
-def _recipe_of(model: str | None) -> str:
-    record = read_record(resolve_model(model)) if model else None
-    return record["recipe"] if record and record.get("recipe") in recipe_names() else DEFAULT_RECIPE
+def _shipped_recipe(name: str) -> dict[str, Any]:
+    base, own = _read_recipe(RECIPES / f"{name}.yaml")
+    return (_shipped_recipe(base) if base else {}) | own | {"recipe": name}
 
 
-def _read_recipe(recipe: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the values that come from the package's recipes, and those from a file of the user's."""
-    path = RECIPES / f"{recipe}.yaml" if recipe in recipe_names() else Path(recipe)
+def _read_recipe(path: Path) -> tuple[str | None, dict[str, Any]]:
+    """Return the recipe that a file extends, and its own values."""
+    names = ", ".join(recipe_names())
     if not path.is_file():
-        raise SettingsError(f"There is no recipe {recipe!r}. Give a YAML file or one of {', '.join(recipe_names())}.")
-    try:
-        values = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise SettingsError(f"The recipe {recipe} is not valid YAML: {error}") from error
+        raise SettingsError(f"There is no recipe {str(path)!r}. Give a YAML file or one of {names}.")
+    values = read_yaml(path)
     if not isinstance(values, dict):
-        raise SettingsError(f"The recipe {recipe} must list settings, one `name: value` a line.")
+        raise SettingsError(f"The recipe {path} must list settings, one `name: value` a line.")
     base = values.pop("extends", None)
     if base is not None and base not in recipe_names():
-        raise SettingsError(f"The recipe {recipe} extends {base!r}. Choose one of {', '.join(recipe_names())}.")
-    inherited, own = _read_recipe(base)[0] if base else {}, _checked(values, f"The recipe {recipe}")
-    return (inherited | own, {}) if recipe in recipe_names() else (inherited, own)
+        raise SettingsError(f"The recipe {path} extends {base!r}. Choose one of {names}.")
+    return base, _checked(values, f"The recipe {path}")
+
+
+def _settings_after(model: str) -> dict[str, Any]:
+    """Return the settings with which a trained model goes on: those in its `training.json`."""
+    stored = (read_record(resolve_model(_path_text(model))) or {}).get("settings")
+    if not stored:
+        return _for_fine_tuning(_shipped_recipe(DEFAULT_RECIPE))
+    passed_on = {each.name for each in fields(TrainingSettings)} - _MODELS_OWN - _RUNS_OWN
+    values = _checked({name: stored[name] for name in passed_on & stored.keys()}, f"The training.json of {model}")
+    return values if stored.get("init_from") else _for_fine_tuning(values)  # It is slowed once, not each time.
+
+
+def _for_fine_tuning(values: dict[str, Any]) -> dict[str, Any]:
+    rate = values.get("learning_rate", TrainingSettings.learning_rate) / FINE_TUNING_SLOWDOWN
+    return values | {"learning_rate": rate, "readout_decay": 0.0}  # Decay wears away types that the new data lacks.
+
+
+def _path_text(value: str | os.PathLike[str]) -> str:
+    """Expand `~`, and keep a `Path` such as ./starter from being read as a name."""
+    if isinstance(value, str) and not value.startswith("~"):
+        return value
+    path = Path(value).expanduser()
+    return str(path) if path.is_absolute() else f"{os.curdir}{os.sep}{path}"
 
 
 def _checked(values: dict[str, Any], origin: str) -> dict[str, Any]:
     """Convert values to their fields' types. YAML reads 1e-4 as text."""
     parser = ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(TrainingSettings)
-    plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+    plain = {name: _path_text(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
     if plain.get("mixed_precision") is False:
         plain["mixed_precision"] = "no"  # As YAML reads it.
     if empty := [

@@ -49,6 +49,8 @@ def read(root: Path, compression: str) -> Iterator[Entry]:
     for method, path, (target, *_) in videos:
         is_live = path.startswith("original")
         entry = Entry(path, LIVE) if is_live else Entry(path, DIGITAL, None, _TYPE_OF_METHOD.get(method, method))
+        if not (is_live or method in _TYPE_OF_METHOD):
+            entry = entry._replace(private=("attack_type",))
         if method in _ACTORS:
             yield entry._replace(split=_ACTORS_SPLIT, subject=f"actor{target}")
         elif target in split_of or not split_of:

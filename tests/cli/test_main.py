@@ -1,0 +1,12 @@
+import io
+import sys
+
+from spl_uad_hf.cli.main import main
+from tests.data.made_up import write_manifest
+
+
+def test_any_name_can_be_printed_where_stdout_has_a_western_code_page(tmp_path, monkeypatch):
+    manifest = write_manifest(tmp_path, "path,label,attack_type", "사진.png,live,", "b.png,physical,가면")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="cp1252", write_through=True))
+    assert main(["inspect", str(manifest)]) == 0
+    assert "가면" in sys.stdout.buffer.getvalue().decode()
