@@ -1,3 +1,4 @@
+import base64
 import io
 import os
 import struct
@@ -8,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import skimage.data
-from PIL import Image, ImageFile, ImageOps
+from pi_heif import HeifImageFile
+from PIL import Image, ImageFile, ImageFilter, ImageOps
 
 from spl_uad_hf.errors import MediaError
-from spl_uad_hf.media import pixels
-from spl_uad_hf.media.pictures import MAX_PICTURE_BYTES, describe_picture, read_picture
+from spl_uad_hf.media import pictures
+from spl_uad_hf.media.pictures import MAX_PICTURE_BYTES, MAX_PICTURES, describe_picture, read_picture, read_pictures
 
 PLAIN = skimage.data.astronaut()[:240, 130:330].copy()
-FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF"]
+FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF"]
 HEIC = Path(__file__).with_name("quarters_sideways.heic")
 
 
@@ -32,15 +34,15 @@ def distance(one, other):
 @pytest.mark.parametrize("format", FORMATS)
 def test_content_chooses_the_decoder(tmp_path, format):
     path = tmp_path / "Zoë's selfie.GIF"
-    path.write_bytes(saved(PLAIN, format, quality=98) if format in {"JPEG", "WEBP"} else saved(PLAIN, format))
+    path.write_bytes(saved(PLAIN, format, quality=98) if format in {"JPEG", "WEBP", "AVIF"} else saved(PLAIN, format))
     assert distance(read_picture(path), PLAIN) < 3
     assert describe_picture(str(path)) == (format, 200, 240)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_every_orientation_by_bytes_and_by_image(monkeypatch, format, orientation):
-    monkeypatch.setattr(pixels, "_STRIP_PIXELS", 7000)
+    monkeypatch.setattr(pictures, "_STRIP_PIXELS", 7000)
     exif = Image.Exif()
     exif[274] = orientation
     content = saved(PLAIN, format, exif=exif)
@@ -159,3 +161,145 @@ def test_threads_share_one_lazy_image():
     image = Image.open(io.BytesIO(saved(PLAIN)))
     with ThreadPoolExecutor(4) as pool:
         assert all((picture == PLAIN).all() for picture in pool.map(read_picture, [image] * 8))
+
+
+OTHER = skimage.data.coffee()[:240, 200:400].copy()
+MIRRORED = PLAIN[:, ::-1].copy()
+
+
+def several(format, first, *others, **options):
+    images = [Image.fromarray(each) if isinstance(each, np.ndarray) else each for each in others]
+    quality = {} if format in {"PNG", "TIFF"} else {"quality": 95}
+    return saved(first, format, save_all=True, append_images=images, **quality, **options)
+
+
+@pytest.mark.parametrize("format", ["WEBP", "PNG", "AVIF", "TIFF", "MPO"])
+def test_every_picture_of_a_file_is_read(tmp_path, format):
+    expected = [PLAIN, OTHER, MIRRORED]
+    (tmp_path / "file").write_bytes(content := several(format, *expected))
+    for source in (tmp_path / "file", content, Image.open(io.BytesIO(content))):
+        found = list(read_pictures(source))
+        assert all(distance(each.pixels, picture) < 5 for each, picture in zip(found, expected, strict=True))
+        assert [each.is_attachment for each in found] == [False, format == "MPO", format == "MPO"]
+        np.testing.assert_array_equal(found[0].pixels, read_picture(source))
+    header = describe_picture(content)
+    assert (header.num_pictures, header.total_pixels) == (3, 3 * 240 * 200)
+
+
+@pytest.mark.parametrize("format", ["WEBP", "PNG", "AVIF", "TIFF", "MPO"])
+def test_a_callers_image_starts_and_stays_on_its_frame(format):
+    image = Image.open(io.BytesIO(several(format, PLAIN, OTHER, MIRRORED)))
+    image.seek(1)
+    found = zip(read_pictures(image), [OTHER, PLAIN, MIRRORED], strict=True)
+    assert all(distance(each.pixels, picture) < 5 for each, picture in found)
+    assert image.tell() == 1
+    assert distance(read_picture(image), OTHER) < 5
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "MPO"])
+def test_an_image_whose_file_is_closed_has_one_picture_left(tmp_path, format):
+    (tmp_path / "file").write_bytes(several(format, PLAIN, OTHER))
+    with Image.open(tmp_path / "file") as image:
+        image.load()
+    (found,) = read_pictures(image)
+    assert distance(found.pixels, PLAIN) < 5
+
+
+def test_the_default_picture_of_an_apng_and_its_only_frame_are_both_read():
+    found = [each.pixels for each in read_pictures(several("PNG", PLAIN, OTHER, default_image=True))]
+    np.testing.assert_array_equal(found, [PLAIN, OTHER])
+
+
+def test_pages_differ_in_size_and_mode():
+    grey = OTHER[:50, :70, 1]
+    first, second = read_pictures(several("TIFF", PLAIN, grey))
+    np.testing.assert_array_equal(first.pixels, PLAIN)
+    np.testing.assert_array_equal(second.pixels, np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize("source", [PLAIN, Image.fromarray(PLAIN), saved(PLAIN), HEIC], ids=type)
+def test_a_single_picture_comes_alone(source):
+    (found,) = read_pictures(source)
+    np.testing.assert_array_equal(found.pixels, read_picture(source))
+
+
+def grey_and_small(picture):
+    return Image.fromarray(picture).convert("L").reduce(2)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_maps_and_previews_are_dropped(orientation):
+    stored = np.rot90(PLAIN) if orientation == 6 else PLAIN
+    grey = grey_and_small(stored)
+    derived = [
+        Image.fromarray(stored).reduce(3),
+        Image.fromarray(stored).convert("L"),
+        grey.point(lambda value: 255 * (value / 255) ** 2.2),
+        ImageOps.invert(grey).filter(ImageFilter.GaussianBlur(1)),
+        grey.filter(ImageFilter.GaussianBlur(3)),
+    ]
+    for image in derived:
+        image.encoderinfo = {"exif": b""}
+    exif = Image.Exif()
+    exif[274] = orientation
+    content = several("MPO", stored, *derived, exif=exif, xmp=b'<x hdrgm:Version="1.0"/>')
+    (found,) = read_pictures(content)
+    assert distance(found.pixels, PLAIN) < 3
+    assert describe_picture(content).num_pictures == 6
+
+
+def test_a_grey_or_small_second_view_is_kept():
+    scene = skimage.data.astronaut()
+    swapped = scene.copy()
+    swapped[70:170, 175:275] = scene[70:170, 175:275][:, ::-1]
+    for view in (scene[:, ::-1], swapped):
+        for attachment in (Image.fromarray(view).convert("L"), Image.fromarray(view).reduce(2)):
+            content = several("MPO", scene, attachment, xmp=b'<x hdrgm:Version="1.0"/>')
+            assert [each.is_attachment for each in read_pictures(content)] == [False, True]
+
+
+def test_an_index_of_attachments_that_are_gone_is_ignored():
+    content = several("MPO", PLAIN, OTHER)
+    second = content.rindex(b"\xff\xd8\xff")
+    for edited in (content[:second], content[:second] + bytes(99), content.replace(b"MPF\0II", b"MPF\0??")):
+        (found,) = read_pictures(edited)
+        assert distance(found.pixels, PLAIN) < 3
+        assert describe_picture(edited) == ("JPEG", 200, 240)
+
+
+@pytest.mark.parametrize("format", ["WEBP", "PNG", "TIFF", "MPO"])
+def test_a_cut_in_a_later_picture_is_an_error(format):
+    with pytest.raises(MediaError, match="truncated"):
+        list(read_pictures(several(format, PLAIN, OTHER)[:-2000]))
+
+
+@pytest.mark.parametrize("format", ["WEBP", "PNG", "TIFF", "MPO"])
+def test_too_many_pictures_or_pixels_are_refused_before_decoding(monkeypatch, format):
+    frames = [Image.new("RGB", (16, 16), (3 * index, 255 * (index % 2), 0)) for index in range(MAX_PICTURES + 1)]
+    assert len(list(read_pictures(several(format, *frames[:-1])))) == MAX_PICTURES
+    monkeypatch.delattr(pictures, "_decode")
+    with pytest.raises(MediaError, match="more than 64 pictures"):
+        next(read_pictures(several(format, *frames)))
+    monkeypatch.setattr(pictures, "MAX_PICTURE_PIXELS", 700)
+    with pytest.raises(MediaError, match="in all"):
+        next(read_pictures(several(format, *frames[:3])))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes])
+def test_base64_gets_a_short_message(format, encode):
+    text = encode(saved(PLAIN, format)).decode()
+    for source in (text, text.encode(), Path(text), f"data:image/png;base64,{text}", f"data:;base64,{text}".encode()):
+        with pytest.raises(MediaError, match="decode it") as caught:
+            read_picture(source)
+        assert len(str(caught.value)) < 120
+
+
+def test_a_heic_gives_its_primary_image_and_then_the_others():
+    path = HEIC.with_name("three_colours.heic")
+    image = HeifImageFile(path)
+    for source in (path, image):
+        found = [(each.pixels.shape[:2], each.pixels[9, 9].argmax()) for each in read_pictures(source)]
+        assert found == [((64, 96), 1), ((64, 64), 0), ((96, 64), 2)]
+    assert image.tell() == 1
+    assert describe_picture(path).total_pixels == 64 * (96 + 64 + 96)

@@ -1,32 +1,60 @@
-"""From a video to a few upright frames."""
+"""From a video to upright frames, as a player shows them.
 
-import io
+A video is read twice: once without decoding, for the times of its frames, and once to decode.
+"""
+
+from __future__ import annotations
+
+import math
 import os
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import cast
+from contextlib import suppress
+from fractions import Fraction
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from spl_uad_hf.errors import MediaError, SettingsError
-from spl_uad_hf.media.containers import is_complete
-from spl_uad_hf.media.opening import open_raw
-from spl_uad_hf.media.signatures import SIGNATURE_BYTES, video_format
+from spl_uad_hf.media.tracks import DAMAGED, Timeline, VideoFile, check_frame_size
+
+if TYPE_CHECKING:
+    import av
 
 DEFAULT_FRAMES = 8
 
+MAX_CLIP_SECONDS = 120
 MAX_VIDEO_BYTES = 32 << 30
 MAX_VIDEO_FRAMES = 216_000
 MAX_FRAME_PIXELS = 36_000_000
+# Some streams show their size only when decoded. Up to this one, the message can name it.
+_MAX_DECODED_PIXELS = 2 * MAX_FRAME_PIXELS
 
-# A seek decodes from the last key frame, which may be 250 frames back. Nearer frames are cheaper to read through.
-_SEEK_BEYOND = 125
-_DAMAGED = "the video is damaged or truncated; copy or save it again"
+_LONGEST_STEP = Fraction(1, 3)
+# Whatever the time stamps say, one of this many frames is sampled. No camera takes them within the instant.
+_LONGEST_STRIDE = 30
+_INSTANT_SECONDS = 0.05
+# A second, less the rounding of time stamps, within a window of this many seconds.
+_LOST_SECONDS = 0.95
+_LOSS_WINDOW = 2.5
+# A codec stores a frame at most this far from its place on the screen.
+_REORDERING = 16
+_SKIP_BEYOND = 125
+# A packet this short holds no picture, and only says "as before".
+_EMPTY_PACKET_BYTES = 8
 
-_opening = threading.Lock()
+
+class ClipFrame(NamedTuple):
+    """A sampled frame: its upright RGB pixels, and its number in the clip.
+
+    It is on the screen at `repeats` of the sample times, which are `step` seconds apart.
+    """
+
+    picture: NDArray[np.uint8]
+    index: int  # type: ignore[assignment]
+    repeats: int
+    step: float
 
 
 def read_frames(path: str | os.PathLike[str], count: int) -> Iterator[NDArray[np.uint8]]:
@@ -35,104 +63,176 @@ def read_frames(path: str | os.PathLike[str], count: int) -> Iterator[NDArray[np
     Raises:
         MediaError: While iterating, for a video that is unreadable, truncated or past a limit.
     """
+    _check_count(count)
+    with VideoFile(path, MAX_VIDEO_BYTES, MAX_FRAME_PIXELS) as file:
+        timeline = file.survey(MAX_VIDEO_FRAMES)
+        total = len(timeline.ticks)
+        count = min(count, total)
+        wanted = (2 * np.arange(count) + 1) * total // (2 * count)
+        decoder, taken = _Decoder(file, timeline), 0
+        for index, frame in decoder.frames(_needed_packets(timeline, wanted)):
+            if index >= wanted[taken]:
+                yield decoder.picture(frame)
+                taken = int(np.searchsorted(wanted, index, "right"))
+                if taken == count:
+                    return
+        if not taken:
+            raise MediaError(DAMAGED)
+
+
+def sample_clip(source: str | os.PathLike[str] | bytes, least: int = DEFAULT_FRAMES) -> Iterator[ClipFrame]:
+    """Yield the frames on the screen at evenly spaced times: three a second, and no fewer than `least` in all.
+
+    Where more than 30 frames lie between two samples, frames between them are yielded too.
+
+    Raises:
+        MediaError: While iterating, for a video that is unreadable, truncated or past a limit, or of which a second
+            is missing or cannot be decoded. That may show only at the end, so judge nothing before it.
+    """
+    _check_count(least)
+    with VideoFile(source, MAX_VIDEO_BYTES, MAX_FRAME_PIXELS) as file:
+        timeline = file.survey(MAX_VIDEO_FRAMES, MAX_CLIP_SECONDS)
+        if timeline.num_tracks > 1:
+            raise MediaError(f"the video has {timeline.num_tracks} video tracks; save it with the one to judge")
+        _check_losses(timeline, timeline.missing)
+        step, repeats = _plan_samples(timeline, least)
+        decoder = _Decoder(file, timeline)
+        # A frame stays on the screen until the next one that can be decoded.
+        held, start = None, 0
+        for index, frame in decoder.frames():
+            if held:
+                if shown := int(repeats[start:index].sum()):
+                    yield ClipFrame(decoder.picture(held[1]), held[0], shown, step)
+                start = index
+            held = index, frame
+        if not held:
+            raise MediaError(DAMAGED)
+        _check_losses(timeline, timeline.missing + decoder.lost() * timeline.seconds_shown)
+        if shown := int(repeats[start:].sum()):
+            yield ClipFrame(decoder.picture(held[1]), held[0], shown, step)
+
+
+def _check_count(count: int) -> None:
     if count < 1:
         raise SettingsError(f"the number of frames must be at least 1, not {count}")
-    with _VideoFile(open_raw(path, MAX_VIDEO_BYTES)) as file:
-        container = video_format(file.read(SIGNATURE_BYTES))
-        if not container:
-            raise MediaError("the file is not an MP4, MOV, AVI, WebM or MKV video")
-        if not is_complete(file, container):
-            raise MediaError("the video is truncated; copy or save it again")
-        total, seek = _survey(file, count)
-        with _capture(file) as capture:
-            position, last_time = 0, None
-            for index in _spaced(total, count):
-                if seek:
-                    capture.set(cv2.CAP_PROP_POS_FRAMES, index)
-                    position = index
-                if not all(capture.grab() for _ in range(position, index + 1)):
-                    raise MediaError(_DAMAGED)
-                position, time = index + 1, capture.get(cv2.CAP_PROP_POS_MSEC)
-                # At a variable frame rate, two seeks can end on one frame.
-                if not seek or time != last_time:
-                    yield _retrieve(capture)
-                last_time = time
 
 
-class _VideoFile(io.BufferedReader):
-    """A damaged index asks for impossible positions, and an exception inside OpenCV's callback ends the process."""
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        try:
-            return super().seek(offset, whence)
-        except (OSError, ValueError, OverflowError):
-            return -1
-
-
-def _spaced(total: int, count: int) -> list[int]:
-    count = min(count, total)
-    return [(2 * part + 1) * total // (2 * count) for part in range(count)]
+def _needed_packets(timeline: Timeline, wanted: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Mark the packets from each wanted frame back to its key frame, and the short stretches between."""
+    needed, end = np.zeros(len(timeline.ticks), bool), 0
+    keys = np.flatnonzero(timeline.is_key)
+    for index in wanted:
+        earlier = keys[keys <= index]
+        start = timeline.packets[earlier[-1]] if len(earlier) else 0
+        start, end = start if start > end + _SKIP_BEYOND else end, max(end, timeline.packets[index] + _REORDERING)
+        needed[start:end] = True
+    return needed
 
 
-def _survey(file: _VideoFile, count: int) -> tuple[int, bool]:
-    """Return the number of frames, and whether to reach them by seeking."""
-    with _capture(file, decode=False) as capture:
-        declared, packets = capture.get(cv2.CAP_PROP_FRAME_COUNT), _count(capture)
-    if packets > _SEEK_BEYOND * count and abs(declared - packets) <= packets / 100:
-        with _capture(file) as capture:
-            # A clip trimmed on a phone keeps packets that it never shows, and fails this trial.
-            if capture.set(cv2.CAP_PROP_POS_FRAMES, packets - packets // 100) and capture.grab():
-                return packets, True
-    with _capture(file) as capture:
-        frames = _count(capture)
-        stopped_early = any(capture.grab() for _ in range(_SEEK_BEYOND))
-    if not frames or stopped_early or (frames != declared and _ends_in_zeros(file)):
-        raise MediaError(_DAMAGED)
-    return frames, False
+def _plan_samples(timeline: Timeline, least: int) -> tuple[float, NDArray[np.int64]]:
+    """Return the step, and how many samples fall on each frame."""
+    ticks, total = timeline.ticks, len(timeline.ticks)
+    if ((ticks[_LONGEST_STRIDE:] - ticks[:-_LONGEST_STRIDE]) * float(timeline.tick) < _INSTANT_SECONDS).any():
+        raise MediaError("the video's time stamps squeeze many frames into an instant; record or encode it again")
+    # Fractions, because a sample often falls on the very start of a frame.
+    duration = timeline.end * timeline.tick
+    step = min(_LONGEST_STEP, duration / least)
+    count = math.ceil(duration / step)
+    first = (duration - (count - 1) * step) / 2
+    times = [(first + number * step) // timeline.tick for number in range(count)]
+    repeats = np.bincount(np.searchsorted(ticks, times, "right") - 1, minlength=total)
+    for before, after in pairwise([-1, *np.flatnonzero(repeats), total]):
+        parts = math.ceil((after - before) / _LONGEST_STRIDE)
+        repeats[before + np.arange(1, parts) * (after - before) // parts] = 1
+    return float(step), repeats
 
 
-def _count(capture: cv2.VideoCapture) -> int:
-    for frames in range(MAX_VIDEO_FRAMES + 1):
-        if not capture.grab():
-            return frames
-    raise MediaError(f"the video has more than {MAX_VIDEO_FRAMES:,} frames; cut it shorter")
+def _check_losses(timeline: Timeline, lost: NDArray[np.float64]) -> None:
+    """Refuse a clip by the seconds that are lost at each frame."""
+    times = timeline.ticks * float(timeline.tick)
+    before = np.concatenate([[0], np.cumsum(lost)])
+    in_window = before[np.searchsorted(times, times + _LOSS_WINDOW)] - before[:-1]
+    if in_window.max() >= min(_LOST_SECONDS, timeline.seconds_shown.sum() / 2):
+        raise MediaError(
+            f"the video is damaged: {lost.sum():.1f} seconds are missing or cannot be decoded; copy or record it again"
+        )
 
 
-def _ends_in_zeros(file: _VideoFile) -> bool:
-    """Tell whether this is a download that reserved its whole length and then stopped."""
-    file.seek(-1024, os.SEEK_END)
-    return not any(file.read(1024))
+class _Decoder:
+    """Decodes a track, gives each frame its number on the timeline, and notes which frames were whole."""
 
+    def __init__(self, file: VideoFile, timeline: Timeline) -> None:
+        self._file, self._timeline = file, timeline
+        self._whole = np.zeros(len(timeline.ticks), bool)
+        self._saw_damage, self._delay = False, 0
+        self._pixel_aspect = Fraction(1)
+        self._matrix: NDArray[np.int32] | None = None
 
-def _retrieve(capture: cv2.VideoCapture) -> NDArray[np.uint8]:
-    decoded, frame = capture.retrieve()
-    if not decoded:
-        raise MediaError(_DAMAGED)
-    return np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
+    def frames(self, needed: NDArray[np.bool_] | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Yield frames in the order of the screen, from all packets or from the needed ones."""
+        timeline, index = self._timeline, -1
+        for num_packets, frame in self._decode(needed):
+            check_frame_size(frame.width, frame.height, MAX_FRAME_PIXELS)
+            # Time stamps only show where frames were lost. They can neither reorder frames nor skip any.
+            stamp = frame.dts if self._file.container == "avi" else frame.pts
+            stamped = 0 if stamp is None else int(np.searchsorted(timeline.ticks, stamp - timeline.start))
+            index = max(index + 1, min(stamped, num_packets - 1) - self._delay)
+            if index >= len(self._whole) + _REORDERING:
+                raise MediaError("the video holds more frames than time stamps; encode it again")
+            self._whole[index : index + 1] = not frame.is_corrupt
+            self._saw_damage |= frame.is_corrupt
+            yield index, frame
 
+    def _decode(self, needed: NDArray[np.bool_] | None) -> Iterator[tuple[int, av.VideoFrame]]:
+        import av
 
-@contextmanager
-def _capture(file: _VideoFile, decode: bool = True) -> Iterator[cv2.VideoCapture]:
-    """Give FFmpeg the open file and never its name, in which it would find protocols and patterns."""
-    file.seek(0)
-    stream = cast("cv2.IStreamReader", file)
-    with _opening:
-        # FFmpeg's only switch, read at its first use. Its complaints become one MediaError.
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        try:
-            capture = cv2.VideoCapture(stream, cv2.CAP_FFMPEG, [] if decode else [cv2.CAP_PROP_FORMAT, -1])
-        finally:
-            cv2.utils.logging.setLogLevel(level)
-    try:
-        if not capture.isOpened():
-            raise MediaError("the video is damaged or truncated, or has no picture track that can be decoded")
-        width, height = (int(capture.get(side)) for side in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
-        if width * height > MAX_FRAME_PIXELS:
-            raise MediaError(
-                f"the video is {width} x {height}, and the limit is {MAX_FRAME_PIXELS // 10**6} megapixels; "
-                "scale it down"
-            )
-        yield capture
-    finally:
-        capture.release()
+        with self._file.open_track() as track:
+            codec, num_packets, is_running = track.codec_context, 0, False
+            # With threads, what is concealed and flagged would depend on the machine.
+            codec.thread_count = 1
+            # H.264 and MPEG-4 flag the frames that they patch up. The others must be told to fail instead.
+            strictness = {} if codec.name in {"h264", "mpeg4"} else {"err_detect": "explode"}
+            codec.options = {"max_pixels": str(_MAX_DECODED_PIXELS), **strictness}
+            for packet in self._file.packets(track):
+                if packet.stream is not track or not packet.size:
+                    continue
+                is_needed = needed is None or needed[min(num_packets, len(needed) - 1)]
+                num_packets += not packet.is_discard
+                if is_needed or is_running:
+                    try:
+                        frames = codec.decode(packet if is_needed else None)
+                    except av.FFmpegError:
+                        frames, self._saw_damage = [], True
+                    self._pixel_aspect = track.sample_aspect_ratio or codec.sample_aspect_ratio or Fraction(1)
+                    # An AVI's stamps are those of its packets, which run ahead of its frames.
+                    self._delay = codec.reorder_depth if self._file.container == "avi" else 0
+                    yield from ((num_packets, frame) for frame in frames)
+                    if not is_needed:
+                        codec.flush_buffers()
+                is_running = is_needed
+            with suppress(av.FFmpegError):
+                yield from ((num_packets, frame) for frame in codec.decode(None))
+
+    def lost(self) -> NDArray[np.bool_]:
+        """Mark the frames that came out corrupt, or not at all."""
+        lost = ~self._whole
+        lost_neighbours = np.convolve(lost, [1, 0, 1])[1:-1]
+        if self._saw_damage:
+            # Between two lost frames, only a key frame has anything to build on.
+            return lost | ((lost_neighbours == 2) & ~self._timeline.is_key)
+        # A sound stream has packets that show nothing: a hidden reference, a second field, an unchanged picture.
+        return lost & (lost_neighbours > 0) & (self._timeline.sizes > _EMPTY_PACKET_BYTES)
+
+    def picture(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
+        """Return RGB with square pixels, turned and mirrored by the track's display matrix."""
+        width = max(1, round(frame.width * self._pixel_aspect))
+        check_frame_size(width, frame.height, MAX_FRAME_PIXELS)
+        with self._file.errors():
+            pixels = frame.to_ndarray(width=width, format="rgb24", interpolation="BICUBIC", threads=1)
+        if self._matrix is None:
+            stored = frame.side_data.get("DISPLAYMATRIX")
+            self._matrix = np.frombuffer(bytes(stored), np.int32) if stored else np.eye(3, dtype=np.int32).ravel()
+        across, x_to_y, _, y_to_x, down = self._matrix[:5].tolist()
+        if abs(x_to_y) > abs(across):
+            pixels, across, down = pixels.swapaxes(0, 1), y_to_x, x_to_y
+        return np.ascontiguousarray(pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1], np.uint8)
