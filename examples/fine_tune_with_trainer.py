@@ -7,6 +7,7 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -31,9 +32,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     # A branch that saw live faces alone would learn to let its attacks through.
     present = {LABELS[label] for label in rows["label"]}
+    taught = {family for family in FAMILIES if family in present or ATTACK in present}
     for family in FAMILIES:
         for parameter in model.branch_parameters(family):
-            parameter.requires_grad_(family in present or ATTACK in present)
+            parameter.requires_grad_(family in taught)
+    switched_on = tuple(family for family in FAMILIES if family in taught or family in model.fusion.branches)
+    model.fusion = replace(model.fusion, branches=switched_on, threshold_source=None)
 
     settings = TrainingArguments(
         options.output_dir / "trained",

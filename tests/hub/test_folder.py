@@ -111,22 +111,28 @@ import sys
 from transformers import AutoImageProcessor, AutoModel, pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
-name, picture = sys.argv[1:]
+first, name, picture, saved = sys.argv[1:]
 stock = PIPELINE_REGISTRY.supported_tasks["image-classification"]["impl"]
-print(pipeline(model=name, trust_remote_code=True)(picture)[0]["label"])
+if first == "pipeline":
+    print(pipeline(model=name, trust_remote_code=True)(picture)[0]["label"])
 processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=True)
 model = AutoModel.from_pretrained(name, trust_remote_code=True)
 print(model.config.id2label[int(model(**processor(picture, return_tensors="pt")).logits.argmax())])
+model.save_pretrained(saved)
+print(pipeline(model=saved, trust_remote_code=True)(picture)[0]["label"])
 assert PIPELINE_REGISTRY.supported_tasks["image-classification"]["impl"] is stock
 """
 
 
-def test_a_model_opens_in_a_process_that_never_imports_us(hub, trained_model, tmp_path):
+@pytest.mark.parametrize("first", ["pipeline", "processor"])
+def test_a_model_opens_in_a_process_that_never_imports_us(hub, trained_model, tmp_path, first):
     upload_model(trained_model, "acme/detector")
+    name = "acme/detector" if first == "pipeline" else trained_model
     toy_faces("physical").save(picture := tmp_path / "face.png")
-    command = [sys.executable, "-c", FRESH_PROCESS, "acme/detector", picture]
+    command = [sys.executable, "-c", FRESH_PROCESS, first, name, picture, tmp_path / "saved"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"HF_HUB_OFFLINE": "0"})
     assert (done.returncode, set(done.stdout.split())) == (0, {"attack"}), done.stderr
+    assert [path.name for path in (tmp_path / "saved").glob("*.py")] == ["modeling_spl_uad.py"]
 
 
 def test_a_file_or_an_empty_name_is_no_model(trained_model):

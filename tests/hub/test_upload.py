@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import pytest
 from huggingface_hub import ModelCard
@@ -108,9 +109,11 @@ def test_an_own_licence_keeps_its_name_its_link_and_its_file(hub, folder, link, 
     (folder / "README.md").write_text((folder / "README.md").read_text().replace("license: unknown", terms))
     for each in (name, "LICENSE_PLATE.jpg"):
         (folder / each).write_text("Ours alone.")
-    upload_model(folder, REPO, license="other")
-    assert (card_of(hub).data.license_name, card_of(hub).data.license_link) == ("acme", link)
-    assert set(hub.repositories[REPO].files) == WHOLE_MODEL | {name}
+    for push in (partial(upload_model, folder), SPLUADModel.from_pretrained(folder).push_to_hub):
+        hub.repositories.clear()
+        push(REPO, license="other")
+        assert (card_of(hub).data.license_name, card_of(hub).data.license_link) == ("acme", link)
+        assert set(hub.repositories[REPO].files) == WHOLE_MODEL | {name}
     upload_model(folder, REPO, license="mit")
     assert (card_of(hub).data.license, card_of(hub).data.license_name) == ("mit", None)
 

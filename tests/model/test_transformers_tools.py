@@ -121,6 +121,12 @@ def test_a_pipeline_that_could_give_no_true_verdict_is_refused(trained_model):
         pipeline("image-classification", trained_model, image_processor=CLIPImageProcessorPil())(toy_faces("live"))
 
 
+def test_the_usual_compute_metrics_gets_the_logits(trained_model, toy_manifest, tmp_path):
+    trainer = stock_trainer(shutil.copytree(trained_model, tmp_path / "run"), toy_manifest)
+    trainer.compute_metrics = lambda each: {"accuracy": (each.predictions.argmax(-1) == each.label_ids).mean()}
+    assert trainer.evaluate(load_faces(toy_manifest)["validation"])["eval_accuracy"] == 1
+
+
 def test_a_users_own_pipeline_keeps_its_overrides_and_reads_as_predict_does(classify):
     class TopLabel(ImageClassificationPipeline):
         def postprocess(self, outputs):

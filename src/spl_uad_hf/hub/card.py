@@ -97,7 +97,7 @@ def render_card(settings: Mapping[str, Any], record: Record) -> str:
         simulated_types=sorted(name for name in trained if name.startswith(SIMULATED)),
         unseen_types={family: sorted(_real_types(family, settings) - trained) for family in FAMILIES},
         num_untyped=num_attacks - sum(counts.get("attack_types", {}).values()),
-        quality=QualityLimits.from_dict(settings.get("quality")),
+        quality=QualityLimits.from_dict(settings.get("quality")).to_dict(),
         finder_file=FINDER_FILE,
     )
     return f"{card}\n<!-- spl-uad-hf card {_digest(card)} -->\n"

@@ -2,7 +2,6 @@
 
 import base64
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,10 @@ from transformers.image_processing_utils import BatchFeature
 from transformers.pipelines.image_classification import ImageClassificationPipeline
 
 from spl_uad_hf.errors import MediaError, SettingsError
+from spl_uad_hf.media.files import is_base64
 from spl_uad_hf.model.image_processing import SPLUADImageProcessor
 
 _FACE_OPTIONS = ("box", "cropped", "box_format", "channel_order", "face_detector")
-# Long enough not to be a mistyped path, which rarely lacks a dot anyway.
-_BASE64 = re.compile(r"data:[^,]*;base64,(.*)|([A-Za-z0-9+/=\s]{256,})", re.DOTALL)
 
 
 class FacePipeline(ImageClassificationPipeline):
@@ -34,7 +32,7 @@ class FacePipeline(ImageClassificationPipeline):
         if not isinstance(self.image_processor, SPLUADImageProcessor):
             raise SettingsError(
                 f"{type(self.image_processor).__name__} finds no faces, so any picture could pass as live. "
-                "Give image_processor=SPLUADImageProcessor.from_settings(model.crop)."
+                "Give image_processor=SPLUADImageProcessor.from_settings(model.crop, model.quality)."
             )
         source = _fetch(image, timeout) if isinstance(image, str) else image
         try:
@@ -57,9 +55,9 @@ def _fetch(text: str, timeout: float | None) -> str | bytes:
     """A pipeline's string is a URL, base64 or a path."""
     if text.startswith(("http://", "https://")):
         return get_session().get(text, timeout=timeout, follow_redirects=True).raise_for_status().content
-    if not (encoded := _BASE64.fullmatch(text)):
+    if not is_base64(text):
         return text
     try:
-        return base64.b64decode(encoded[1] or encoded[2] or "")
+        return base64.b64decode(text.rpartition(",")[2], altchars="-_")
     except ValueError as error:
         raise MediaError(f"The base64 text is damaged or cut short ({error}).") from error
