@@ -2,11 +2,10 @@
 
 import dataclasses
 import json
-import pkgutil
 
 import pytest
 
-from spl_uad_hf.data import layouts
+from spl_uad_hf.data.layouts import Layout
 from spl_uad_hf.data.loading import load_as_listed, load_faces, load_split
 from spl_uad_hf.data.rows import read_frame
 from spl_uad_hf.errors import DataError, SettingsError
@@ -179,7 +178,7 @@ def plant(tree, root):
 
 
 def test_every_layout_has_a_tree():
-    assert {module.name for module in pkgutil.iter_modules(layouts.__path__)} == {t.__name__ for t in TREES.values()}
+    assert {layout.name for layout in Layout.__subclasses__()} == set(TREES)
 
 
 @pytest.mark.parametrize("resaved", [False, True], ids=["as published", "resaved and wrapped"])

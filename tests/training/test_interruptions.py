@@ -103,7 +103,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(quick_train, tmp_path, monkeypat
         after_calls(patch, owner, name, count, disk_full)
         with pytest.raises(TrainingError, match=f"No space.*checkpoint-{intact} is intact"):
             quick_train(**RUN)
-    assert {path.name for path in (tmp_path / "model").iterdir()} <= {".lock", f"checkpoint-{intact}"}
+    assert {path.name for path in (tmp_path / "model").iterdir()} <= {".lock", ".gitignore", f"checkpoint-{intact}"}
     resumed, unbroken = quick_train(resume_from_checkpoint="latest", **RUN), quick_train("unbroken", **RUN)
     assert resumed.fusion == unbroken.fusion
     assert_same_weights(tmp_path / "model", tmp_path / "unbroken")
@@ -135,7 +135,7 @@ def test_a_users_own_file_is_never_overwritten(quick_train, tmp_path):
 
 
 def test_nor_is_one_that_was_added_to_an_unfinished_run(unfinished, quick_train):
-    for name in ("training.json", "checkpoint-2/notes.txt", ".partial-notes/a.txt"):
+    for name in ("training.json", "README.md", ".gitignore", "checkpoint-2/notes.txt", ".partial-notes/a.txt"):
         (unfinished / name).parent.mkdir(exist_ok=True)
         (unfinished / name).write_text("mine")
     with pytest.raises(TrainingError, match=r"training\.json\. Move it away.*checkpoint-2 is intact"):
@@ -143,7 +143,9 @@ def test_nor_is_one_that_was_added_to_an_unfinished_run(unfinished, quick_train)
     (unfinished / "training.json").rename(unfinished / "mine.json")
     quick_train(resume_from_checkpoint="latest", **RUN)
     assert [path.name for path in (unfinished / "checkpoint-2").iterdir()] == ["notes.txt"]
-    assert [(unfinished / name).read_text() for name in ("mine.json", ".partial-notes/a.txt")] == ["mine"] * 2
+    assert {(unfinished / name).read_text() for name in ("mine.json", "README.md", ".partial-notes/a.txt")} == {"mine"}
+    assert (unfinished / ".gitignore").read_text().splitlines()[:2] == ["mine", "checkpoint-*/"]
+    assert "pipeline_tag" in (unfinished / "README.new.md").read_text(encoding="utf-8")
 
 
 def test_nor_one_that_appears_during_the_run(quick_train, tmp_path, monkeypatch):

@@ -11,7 +11,6 @@ import pandas as pd
 from datasets import Dataset, DatasetDict
 
 from spl_uad_hf.data.examining import CLAMPED, DISCARDED
-from spl_uad_hf.data.shortcuts import find_shortcuts
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import LABELS, LIVE, TRAIN
 
@@ -20,6 +19,8 @@ TINY_CLASS = 30  # With fewer samples, one error moves a rate by over three poin
 _EXAMPLES_IN_A_MESSAGE = 3
 _FILES_IN_AN_ERROR = 50
 _SHARED = {"subject": "subject(s)", "video": "video(s)", "digest": "identical file(s)"}
+MIN_SAMPLES = 10  # For a shortcut.
+MIN_GAP = 0.5  # Between the shares of live and of attack samples that a rule picks out: 75% balanced accuracy.
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ def find_problems(table: pd.DataFrame) -> list[Problem]:
         *_leaks(readable),
         *_contradictions(labelled),
         *_class_problems(table),
-        *(Problem("shortcut", message) for message in find_shortcuts(labelled)),
+        *(Problem("shortcut", message) for message in _shortcuts(labelled)),
         *_face_problems(readable),
         *_folder_types(readable),
     ]
@@ -172,3 +173,53 @@ def _face_problems(table: pd.DataFrame) -> Iterator[Problem]:
         (DISCARDED, "listed box(es) are empty, tiny or outside the picture, so the face is found anew"),
     ):
         yield from _problem(f"box_{repair}", sentence, table.loc[table["box_repair"] == repair, "path"])
+
+
+def _shortcuts(table: pd.DataFrame) -> Iterator[str]:
+    """Describe each simple rule that tells the attacks of a type, or of a label with no type, from the live files."""
+    table = table.assign(
+        size=table["width"].astype(int).astype(str) + "x" + table["height"].astype(int).astype(str),
+        kind=table["attack_type"].fillna(table["label"]),
+        source=table["source"].fillna(""),
+    )
+    all_live = table[table["label"] == LIVE]
+    for (source, kind), attacks in table[table["label"] != LIVE].groupby(["source", "kind"]):
+        # A size that tells one source from another is harmless, as long as the source has live files too.
+        own_live = all_live[all_live["source"] == source]
+        live, whose = (own_live, "its") if source and len(own_live) >= MIN_SAMPLES else (all_live, "all")
+        where = f" in {source!r}" if source else ""
+        if min(len(live), len(attacks)) < MIN_SAMPLES:
+            continue
+        rules = {
+            "file format": _telling_value(live["format"], attacks["format"]),
+            "size": _telling_value(live["size"], attacks["size"])
+            or _telling_height(live["height"], attacks["height"]),
+        }
+        for name, rule in rules.items():
+            if rule:
+                what, attack_share, live_share = rule
+                yield (
+                    f"The {name} gives the class away: {attack_share:.0%} of the {kind!r} files{where} are {what}, "
+                    f"and {live_share:.0%} of {whose} live ones."
+                )
+
+
+def _telling_value(live: pd.Series, attacks: pd.Series) -> tuple[str, float, float] | None:
+    attack_shares, live_shares = attacks.value_counts(normalize=True).align(
+        live.value_counts(normalize=True), fill_value=0
+    )
+    gaps = (attack_shares - live_shares).abs()
+    value = gaps.idxmax()
+    return (str(value), attack_shares[value], live_shares[value]) if gaps[value] > MIN_GAP else None
+
+
+def _telling_height(live: pd.Series, attacks: pd.Series) -> tuple[str, float, float] | None:
+    heights = np.union1d(live, attacks)
+    live_shares, attack_shares = (
+        np.searchsorted(np.sort(side), heights, side="right") / len(side) for side in (live, attacks)
+    )
+    gaps = np.abs(attack_shares - live_shares)
+    best = int(gaps.argmax())
+    if gaps[best] <= MIN_GAP:
+        return None
+    return f"at most {heights[best]:.0f} pixels high", attack_shares[best], live_shares[best]

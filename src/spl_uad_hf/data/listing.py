@@ -1,9 +1,13 @@
-"""What a dataset says about its files, before any of them is opened."""
+"""What a dataset says about its files, and what its labels mean. Which number is live is never guessed."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from spl_uad_hf.errors import DataError, SettingsError
+from spl_uad_hf.labels import ATTACK, LIVE, parse_attack_type, parse_label
 
 ListedBox = tuple[float, ...]  # x, y, width, height. Empty where a box was listed but is of no use.
 
@@ -71,3 +75,83 @@ class Listing:
         if entry.line is None:
             return f"{self.origin}, {entry.path!r}"
         return f"{entry.origin or self.origin}, {self.line_word} {entry.line}"
+
+
+def needs_live_label(listing: Listing) -> bool:
+    """Tell whether `--live_label` would change how a dataset is read."""
+    return any(label is not None and parse_label(label) is None for label in {e.label for e in listing.entries})
+
+
+def label_entries(listing: Listing, entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entries with one of `LABELS` or None, and with an attack type for attacks alone."""
+    meanings = _meanings(listing, entries, listing.live_label)
+    labelled = []
+    for entry in entries:
+        label = None if entry.label is None else meanings[entry.label]
+        attack_type = _attack_type(entry.attack_type, entry.label)
+        if label == LIVE and attack_type and parse_label(attack_type) and not parse_label(entry.label or ""):
+            raise DataError(
+                f"{listing.place(entry)}: the label {entry.label!r} is read as live, but the attack type is "
+                f"{attack_type!r}. Is --live_label the wrong way round?"
+            )
+        labelled.append(entry._replace(label=label, attack_type=None if label == LIVE else attack_type))
+    return labelled
+
+
+def _meanings(listing: Listing, entries: Iterable[Entry], live_label: str | None) -> dict[str, str]:
+    examples: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.label is not None:
+            examples.setdefault(entry.label, entry)
+    meanings = {text: label for text in examples if (label := parse_label(text))}
+    unknown = [text for text in examples if text not in meanings]
+    if not unknown:
+        return meanings
+    if live_label is None:
+        raise DataError(f"{listing.place(examples[unknown[0]])}: {_why_unknown(unknown[0])}")
+    if parse_label(live_label) not in (None, LIVE):
+        raise SettingsError(f"--live_label {live_label} names an attack. Give the value that means live.")
+    live = _plain(live_label)
+    values = {_plain(text) for text in {entry.label for entry in listing.entries} if text}
+    if live not in values and len(values) > 1:
+        raise DataError(f"{listing.origin} has no label {live_label!r}, only {sorted(values)[:20]}. Set --live_label.")
+    for text in unknown:
+        if _plain(text) == "-1" and {"0", "1"} <= values:
+            raise DataError(
+                f"{listing.place(examples[text])}: beside 0 and 1, the label -1 may mean an attack or no label. "
+                "Write attack, or leave it empty."
+            )
+        if _is_number(live) and not _is_number(_plain(text)):
+            raise DataError(f"{listing.place(examples[text])}: the label {text!r} is no number, unlike --live_label.")
+    return meanings | {text: LIVE if _plain(text) == live else ATTACK for text in unknown}
+
+
+def _why_unknown(text: str) -> str:
+    if _is_number(_plain(text)):
+        return (
+            f"the label {text!r} is ambiguous, because datasets disagree on which value is live. "
+            "Say which, as in --live_label 0 or --live_label 1."
+        )
+    return (
+        f"{text!r} is not a label. Use live, physical, digital or attack, "
+        "or say with --live_label which value is live."
+    )
+
+
+def _plain(text: str) -> str:
+    """Give "1", "+1", "1.0" and "True" one spelling."""
+    text = text.strip().casefold()
+    text = {"true": "1", "false": "0"}.get(text, text)
+    return f"{float(text.replace(',', '.')) + 0:g}" if _is_number(text) else text
+
+
+def _is_number(text: str) -> bool:
+    # Not a bare `float`, which reads "1_0_2" and "nan".
+    return text.replace(",", ".").replace(".", "", 1).removeprefix("+").removeprefix("-").isdecimal()
+
+
+@functools.lru_cache(maxsize=1024)
+def _attack_type(stated: str | None, label: str | None) -> str | None:
+    if not stated or parse_label(stated) == LIVE:
+        return parse_attack_type(label or "")
+    return stated.casefold()

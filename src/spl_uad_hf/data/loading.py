@@ -3,18 +3,18 @@
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from datasets import Dataset, DatasetDict
 
 from spl_uad_hf.data.builder import FEATURES, FaceBuilder
 from spl_uad_hf.data.cache import cache_folder
-from spl_uad_hf.data.listing import Listing
+from spl_uad_hf.data.layouts.base import has_video_suffix
+from spl_uad_hf.data.listing import Entry, Listing, label_entries
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.preparing import Sample, prepare
-from spl_uad_hf.data.selecting import select, split_of, usable_splits
-from spl_uad_hf.data.sources import Data, list_data
+from spl_uad_hf.data.readers import Data, list_data
 from spl_uad_hf.data.splitting import Candidate, Stratum, carve
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import LIVE, TEST, TRAIN, VALIDATION, split_name
@@ -61,7 +61,7 @@ def load_split(data: Data, split: str | None = None, options: DataOptions | None
         chosen = [_default_split(each, options) if name is None else _all_splits(each, options) for each in listings]
         return _build(ALL, _prepare_splits(listings, chosen, options), options)
     for listing in listings:
-        if name != VALIDATION and name not in usable_splits(listing, options):
+        if name != VALIDATION and name not in _usable_splits(listing, options):
             raise _no_such_split([listing], name, options)
     loaded = _load_splits(listings, [name], options)
     if name not in loaded:
@@ -82,14 +82,14 @@ def load_training_splits(data: Data, options: DataOptions, *, whole_folders: boo
 def load_as_listed(data: Data, options: DataOptions) -> tuple[str, DatasetDict]:
     """Return the layout's name and the data's own splits, with nothing carved."""
     listings = list_data(data, options)
-    samples = _prepare_splits(listings, [usable_splits(listing, options) for listing in listings], options)
+    samples = _prepare_splits(listings, [_usable_splits(listing, options) for listing in listings], options)
     by_split = _by_split(samples)
     layout = " + ".join(listing.layout for listing in listings)
     return layout, DatasetDict({name: _build(name, by_split[name], options) for name in _in_order(list(by_split))})
 
 
 def _load_splits(listings: list[Listing], wanted: list[str] | None, options: DataOptions) -> DatasetDict:
-    offered = [usable_splits(listing, options) if wanted else _all_splits(listing, options) for listing in listings]
+    offered = [_usable_splits(listing, options) if wanted else _all_splits(listing, options) for listing in listings]
     names = list(dict.fromkeys(name for splits in offered for name in splits))
     for name in wanted or []:
         if name not in names and name != VALIDATION:
@@ -113,7 +113,7 @@ def _load_splits(listings: list[Listing], wanted: list[str] | None, options: Dat
 def _prepare_splits(listings: list[Listing], chosen: list[list[str]], options: DataOptions) -> list[Sample]:
     # Every list is checked before the first face is looked for.
     selections = [
-        select(listing, splits, options, mixed=len(listings) > 1)
+        _select(listing, splits, options, mixed=len(listings) > 1)
         for listing, splits in zip(listings, chosen, strict=True)
     ]
     return [
@@ -146,7 +146,7 @@ def _candidate(sample: Sample, dataset: int) -> Candidate:
 
 
 def _default_split(listing: Listing, options: DataOptions) -> list[str]:
-    if TEST in usable_splits(listing, options):
+    if TEST in _usable_splits(listing, options):
         return [TEST]
     if not any(entry.split for entry in listing.entries):
         return [TRAIN]
@@ -154,8 +154,8 @@ def _default_split(listing: Listing, options: DataOptions) -> list[str]:
 
 
 def _all_splits(listing: Listing, options: DataOptions) -> list[str]:
-    usable = usable_splits(listing, options)
-    for name in sorted({split_of(entry) for entry in listing.entries} - set(usable)):
+    usable = _usable_splits(listing, options)
+    for name in sorted({_split_of(entry) for entry in listing.entries} - set(usable)):
         logger.warning("%s: the split %r has no labels, and is left out.", listing.origin, name)
     return usable
 
@@ -165,7 +165,7 @@ def _no_such_split(listings: list[Listing], name: str, options: DataOptions) -> 
     listed = {entry.split for listing in listings for entry in listing.entries}
     if listed == {None}:
         return DataError(f"{origins} has no splits, so none is {name!r}. To use the whole of it, give --split all.")
-    usable = _in_order([split for listing in listings for split in usable_splits(listing, options)])
+    usable = _in_order([split for listing in listings for split in _usable_splits(listing, options)])
     cause = f"has no labels in its {name!r} split" if name in listed else f"has no {name!r} split"
     fix = "Training needs one named train." if name == TRAIN else "Choose one with --split, or give --split all."
     return DataError(f"{origins} {cause}. It offers {', '.join(map(repr, usable))}. {fix}")
@@ -174,7 +174,7 @@ def _no_such_split(listings: list[Listing], name: str, options: DataOptions) -> 
 def _by_split(samples: list[Sample]) -> dict[str, list[Sample]]:
     by_split = defaultdict(list)
     for sample in samples:
-        by_split[split_of(sample.entry)].append(sample)
+        by_split[_split_of(sample.entry)].append(sample)
     return by_split
 
 
@@ -184,3 +184,61 @@ def _in_order(names: list[str]) -> list[str]:
 
 def _build(name: str, samples: list[Sample], options: DataOptions) -> Dataset:
     return FaceBuilder(name, samples, cache_folder(options) / "splits").build()
+
+
+def _split_of(entry: Entry) -> str:
+    return entry.split or TRAIN
+
+
+def _usable_splits(listing: Listing, options: DataOptions) -> list[str]:
+    """Return the splits in the order of the list, without those that have no labels and so cannot be used."""
+    splits = list(dict.fromkeys(map(_split_of, listing.entries)))
+    if options.assume_live or options.allow_unlabelled:
+        return splits
+    labelled = {_split_of(entry) for entry in listing.entries if entry.label is not None or entry.fault}
+    # Where nothing has a label, `_select` says so.
+    return [split for split in splits if split in labelled] or splits
+
+
+def _select(listing: Listing, splits: Collection[str], options: DataOptions, mixed: bool) -> list[Entry]:
+    """Return the entries of some splits, in the order of the list. Faults in other splits do not matter."""
+    entries = [entry for entry in listing.entries if _split_of(entry) in splits]
+    _refuse(listing, [entry for entry in entries if entry.fault])
+    _refuse(listing, [entry for entry in entries if not _is_unicode(entry.path)], "the name is not UTF-8. Rename it.")
+    entries = label_entries(listing, entries)
+    if options.assume_live:
+        attacks = [entry for entry in entries if entry.label not in (LIVE, None) or entry.attack_type]
+        _refuse(listing, attacks, "it is labelled as an attack, but only live faces may be given here. Leave it out.")
+        entries = [entry._replace(label=LIVE) for entry in entries]
+    elif not options.allow_unlabelled:
+        fix = "Put it in a folder named" if listing.layout == "folders" else "Label it"
+        unlabelled = [entry for entry in entries if entry.label is None]
+        _refuse(listing, unlabelled, f"it has no label. {fix} live, physical, digital or attack.")
+    entries = [_name_video(entry) for entry in entries]
+    return [_qualify(entry, listing.name) for entry in entries] if mixed else entries
+
+
+def _refuse(listing: Listing, faulty: Sequence[Entry], cause: str | None = None) -> None:
+    if faulty:
+        others = f" ({len(faulty) - 1:,} more cannot be used either.)" if len(faulty) > 1 else ""
+        raise DataError(f"{listing.place(faulty[0])}: {cause or faulty[0].fault}{others}")
+
+
+def _is_unicode(path: str) -> bool:
+    return path.isascii() or path.encode(errors="replace").decode() == path
+
+
+def _name_video(entry: Entry) -> Entry:
+    is_own_recording = entry.video is None and has_video_suffix(entry.path)
+    return entry._replace(video=entry.path) if is_own_recording else entry
+
+
+def _qualify(entry: Entry, name: str) -> Entry:
+    """Keep one dataset's subject "1" apart from another's."""
+    return entry._replace(
+        subject=entry.subject and f"{name}/{entry.subject}",
+        video=entry.video and f"{name}/{entry.video}",
+        group=entry.group and f"{name}/{entry.group}",
+        source=entry.source or name,
+        private=entry.private if entry.source else (*entry.private, "source"),
+    )

@@ -112,7 +112,7 @@ def _are_rows(lines: list[str], separator: str, width: int) -> bool:
 
 def _line_of_open_quote(text: str, separator: str) -> int:
     """Return the first line whose quotes do not close on it."""
-    cell = rf'\s*"(?:[^"]|"")*"[^{separator}]*|\s*(?:[^"{separator}\s][^{separator}]*)?'
+    cell = rf' *"(?:[^"]|"")*+"[^{separator}]*| *(?:[^" {separator}][^{separator}]*)?'
     row = re.compile(rf"(?>{cell})(?:{re.escape(separator)}(?>{cell}))*")
     return next((number for number, line in enumerate(text.split("\n"), 1) if not row.fullmatch(line)), 1)
 

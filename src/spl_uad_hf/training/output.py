@@ -11,18 +11,20 @@ from safetensors import SafetensorError
 
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.hub import folder as layout
+from spl_uad_hf.hub.card import place_card
 from spl_uad_hf.hub.seen import SEEN_FILE
 from spl_uad_hf.storage import atomic_file, clear_leftovers, move_content
 from spl_uad_hf.training.checkpoints import LATEST, find_checkpoint, list_checkpoints, resume_hint, write_failure
 
 LOCK_FILE = ".lock"
+LOGS_FOLDER = "logs"
 STAGING_FOLDER = ".partial-model"
 MOVING_FILE = ".partial-moving.json"  # While the model is moved in: which files are ours, should the run be killed.
 _WRITTEN = (
     layout.WEIGHTS_FILE,
     layout.PROCESSOR_FILE,
     layout.RECORD_FILE,
-    layout.CARD_FILE,
+    layout.CODE_FILE,
     layout.ADAPTER_FOLDER,
     layout.ADAPTER_WEIGHTS_FILE,
     SEEN_FILE,
@@ -47,6 +49,7 @@ def claimed(output_dir: Path, checkpoint_name: str | None) -> Iterator[None]:
             shutil.rmtree(output_dir / name, ignore_errors=True)
             (output_dir / name).unlink(missing_ok=True)
         clear_leftovers(output_dir)
+        layout.mark_private(output_dir, "checkpoint-*/", f"{LOGS_FOLDER}/", ".partial-*", LOCK_FILE, SEEN_FILE)
         yield
     finally:
         if not list_checkpoints(output_dir) or (output_dir / layout.CONFIG_FILE).exists():
@@ -62,8 +65,11 @@ def staged_model(output_dir: Path) -> Iterator[Path]:
     staging.mkdir()
     try:
         yield staging
-        names = [path.name for path in staging.iterdir()]
+        (staging / ".gitignore").unlink(missing_ok=True)  # `claimed` has added its lines to the folder's own.
+        names = [path.name for path in staging.iterdir() if path.name != layout.CARD_FILE]
         _refuse_overwriting(output_dir, names)
+        place_card(output_dir, (staging / layout.CARD_FILE).read_text(encoding="utf-8"))
+        (staging / layout.CARD_FILE).unlink()
         with atomic_file(output_dir / MOVING_FILE) as partial:
             partial.write_text(json.dumps(names), encoding="utf-8")
         move_content(staging, output_dir)
@@ -86,6 +92,8 @@ def _check(output_dir: Path, checkpoint_name: str | None) -> None:
                 f"{output_dir} holds an unfinished run. Go on with --resume_from_checkpoint {LATEST}, "
                 "or choose a new --output_dir."
             )
+    else:
+        _refuse_overwriting(output_dir, [layout.CARD_FILE])  # In a run that has begun, ours goes beside the user's.
     _refuse_overwriting(output_dir, [name for name in _WRITTEN if name not in _half_moved(output_dir)])
 
 

@@ -16,7 +16,7 @@ from datasets import Dataset, DatasetDict
 from spl_uad_hf.data.audit import check_for_training, tabulate
 from spl_uad_hf.data.loading import load_training_splits
 from spl_uad_hf.data.options import DataOptions
-from spl_uad_hf.data.sources import Data
+from spl_uad_hf.data.readers import Data
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.hub import seen
 from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, read_config, resolve_model
@@ -32,7 +32,7 @@ from spl_uad_hf.training.frozen import FeatureCache
 from spl_uad_hf.training.hardware import choose_precision
 from spl_uad_hf.training.loop import Loop
 from spl_uad_hf.training.objective import Objective
-from spl_uad_hf.training.output import claimed, staged_model
+from spl_uad_hf.training.output import LOGS_FOLDER, claimed, staged_model
 from spl_uad_hf.training.record import run_identity, training_record
 from spl_uad_hf.training.sampler import BalancedSampler
 from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings
@@ -153,7 +153,7 @@ def _new_accelerator(settings: TrainingSettings, output_dir: Path) -> Accelerato
         cpu=runs_on_cpu(),
         mixed_precision=choose_precision(precision, device),
         log_with=settings.report_to or None,
-        project_dir=output_dir / "logs",
+        project_dir=output_dir / LOGS_FOLDER,
         # A branch is idle in a part that holds none of its samples.
         kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)],
     )

@@ -1,9 +1,10 @@
-"""What the readers of public datasets share: list files, protocols and the files on disk."""
+"""`Layout`, and what the readers of public datasets share: list files, protocols and the files on disk."""
 
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,37 @@ from spl_uad_hf.data.listing import Entry
 from spl_uad_hf.data.tables import read_text
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.media.files import VIDEO_SUFFIXES, list_media
+
+
+class Layout(ABC):
+    """A public dataset as it unpacks, in the folder `root`. A subclass is found without being registered.
+
+    Attributes:
+        name: The dataset's own, which becomes the `source` of its rows.
+        live_label: The value that means live, where entries keep the dataset's numbers because releases differ.
+    """
+
+    name: str
+    live_label: str | None = None
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def matches(self) -> bool:
+        """Tell whether the folder is in this layout."""
+        return bool(self.protocols())
+
+    def protocols(self) -> Collection[str]:
+        """Return the names of the protocols on disk."""
+        return ()
+
+    @abstractmethod
+    def read(self, protocol: str) -> Iterable[Entry]:
+        """Yield an entry for each file. `protocol` is one of `protocols`, or empty where there are none."""
+
+    def complete(self, entry: Entry) -> Entry:
+        """Add what costs a read for each entry. It runs only for the splits that are loaded."""
+        return entry
 
 
 def list_lines(file: Path) -> Iterator[tuple[int, str]]:

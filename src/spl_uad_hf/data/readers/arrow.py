@@ -1,14 +1,17 @@
-"""A `Dataset` or a `DatasetDict`, wherever it came from."""
+"""What `datasets` holds or opens: a `Dataset`, Parquet files, a saved dataset and the Hub."""
 
 import dataclasses
 import functools
+import glob
 import hashlib
 import json
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import datasets
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,19 +19,23 @@ from datasets import ClassLabel, Dataset, DatasetDict, Image, Video
 
 from spl_uad_hf.data.builder import FINDINGS
 from spl_uad_hf.data.cache import cache_folder
+from spl_uad_hf.data.layouts.base import choose_protocol
 from spl_uad_hf.data.listing import Entry, Listing
-from spl_uad_hf.data.manifests import COLUMNS, table_entries
 from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.data.preparing import file_signature
+from spl_uad_hf.data.readers.manifests import COLUMNS, table_entries
 from spl_uad_hf.data.tables import column_name
 from spl_uad_hf.errors import DataError
-from spl_uad_hf.labels import parse_attack_type, split_name
+from spl_uad_hf.labels import TRAIN, parse_attack_type, parse_split, split_name
 from spl_uad_hf.storage import atomic_file
 
+PARQUET_SUFFIX = ".parquet"
+_SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")
 _BATCH_ROWS = 1000
 _UNNAMED = "unnamed"
 
 
-class Part(NamedTuple):
+class Shard(NamedTuple):
     """Rows that are stored together, and where they are, for messages."""
 
     place: str
@@ -36,24 +43,90 @@ class Part(NamedTuple):
     rows: Dataset
 
 
+def read_parquet_file(file: Path, options: DataOptions) -> Listing:
+    blank = Listing("Parquet", str(file), file.stem, file.parent.absolute(), [])
+    return _read_shards([Shard(str(file), None, _open_parquet(file, options))], blank, options)
+
+
+def read_parquet_folder(folder: Path, files: Sequence[Path], options: DataOptions) -> Listing:
+    """Names such as `data/test-00000-of-00002.parquet` give the splits, and the other folders the protocols."""
+    protocols: dict[str, dict[Path, str | None]] = defaultdict(dict)
+    for file in files:
+        folders = file.relative_to(folder).parts[:-1]
+        protocol = "/".join(name for name in folders if not parse_split(name)) or "default"
+        protocols[protocol][file] = _split_of_file(folders, file.stem)
+    split_of = protocols[choose_protocol(folder, protocols, options.protocol if len(protocols) > 1 else None)]
+    for file, split in split_of.items():
+        if split is None and any(split_of.values()):
+            raise DataError(f"{file} names no split, though other files do. Rename it, as in {TRAIN}.parquet.")
+    # One shard a file: opened together, they would all be read by the first one's class names.
+    shards = [Shard(str(file), split, _open_parquet(file, options)) for file, split in split_of.items()]
+    blank = Listing(
+        "Parquet", str(folder), folder.resolve().name, folder.absolute(), [], has_protocols=len(protocols) > 1
+    )
+    return _read_shards(shards, blank, options)
+
+
+def is_saved_dataset(folder: Path) -> bool:
+    """Tell whether `save_to_disk` wrote a folder."""
+    is_split = (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
+    return is_split or (folder / "dataset_dict.json").is_file()
+
+
+def read_saved_dataset(folder: Path, options: DataOptions) -> Listing:
+    try:
+        data = datasets.load_from_disk(str(folder))
+    except (OSError, ValueError, KeyError) as error:
+        raise DataError(f"{folder} cannot be opened as a saved dataset: {error}") from error
+    blank = Listing("saved Dataset", str(folder), folder.resolve().name, folder.absolute(), [])
+    return _read_shards(_shards_of(data, str(folder)), blank, options)
+
+
+def read_hub(repo_id: str, options: DataOptions) -> Listing:
+    try:
+        data = datasets.load_dataset(repo_id, None if options.protocol is None else str(options.protocol))
+    except Exception as error:  # `datasets` lets the errors of several libraries through.
+        raise DataError(
+            f"{repo_id} is no local path, and cannot be loaded from the Hub: {error}\n"
+            "For a private or gated dataset, run `hf auth login`. Choose a configuration with --protocol."
+        ) from error
+    blank = Listing("Hub", repo_id, repo_id, Path.cwd(), [], has_protocols=True)
+    return _read_shards(_shards_of(data, repo_id), blank, options)
+
+
+def _split_of_file(folders: Sequence[str], stem: str) -> str | None:
+    known = next(filter(None, map(parse_split, [*folders, *re.split(r"[\W_]+", stem)])), None)
+    shard = _SHARD_NAME.fullmatch(stem)
+    # "test_unseen" is a split of its own.
+    return shard[1] if shard and not any(map(parse_split, folders)) else known
+
+
+def _open_parquet(file: Path, options: DataOptions) -> Dataset:
+    cache = cache_folder(options) / "parquet" / file_signature(file.absolute())
+    try:
+        return Dataset.from_parquet(glob.escape(str(file.absolute())), cache_dir=str(cache))
+    except (datasets.exceptions.DatasetsError, ValueError) as error:
+        raise DataError(f"{file} cannot be read as Parquet: {error.__cause__ or error}") from error
+
+
 def read_dataset(data: Dataset | DatasetDict, options: DataOptions) -> Listing:
     """List a dataset from Python. Paths in it are relative to the working directory."""
-    return read_parts(
-        split_parts(data, "the dataset"), Listing("Dataset", "the dataset", "dataset", Path.cwd(), []), options
+    return _read_shards(
+        _shards_of(data, "the dataset"), Listing("Dataset", "the dataset", "dataset", Path.cwd(), []), options
     )
 
 
-def split_parts(data: Dataset | DatasetDict, origin: str) -> list[Part]:
+def _shards_of(data: Dataset | DatasetDict, origin: str) -> list[Shard]:
     if isinstance(data, Dataset):
-        return [Part(origin, None, data)]
-    return [Part(f"{origin}, split {split!r}", str(split), rows) for split, rows in data.items()]
+        return [Shard(origin, None, data)]
+    return [Shard(f"{origin}, split {split!r}", str(split), rows) for split, rows in data.items()]
 
 
-def read_parts(parts: Sequence[Part], blank: Listing, options: DataOptions) -> Listing:
-    """Fill a listing with the parts' rows. Each part is read by its own features."""
-    one_split = len({part.split for part in parts}) == 1
+def _read_shards(shards: Sequence[Shard], blank: Listing, options: DataOptions) -> Listing:
+    """Fill a listing with the shards' rows. Each shard is read by its own features."""
+    one_split = len({shard.split for shard in shards}) == 1
     entries, embedded = [], {}
-    for place, split, stored in parts:
+    for place, split, stored in shards:
         rows = stored.with_format("arrow")
         columns = _find_columns(rows, options, place, must_have_labels=one_split)
         # An upload with one split is called "train", whatever its own `split` column says.
