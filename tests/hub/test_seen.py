@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.hub.seen import SEEN_FILE, extend_seen, read_seen, write_seen
+from spl_uad_hf.hub.folder import SEEN_FILE, extend_seen, read_seen, write_seen
 
 
 def test_a_record_is_carried_over_and_extended(tmp_path):

@@ -8,8 +8,7 @@ from transformers import pipeline
 
 from spl_uad_hf import SPLUADModel
 from spl_uad_hf.errors import ModelError, SettingsError
-from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, resolve_model
-from spl_uad_hf.hub.seen import read_seen
+from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, read_seen, resolve_model
 from spl_uad_hf.hub.upload import upload_model
 from tests.hub.fake_hub import READ_TOKEN
 from tests.tiny import shake

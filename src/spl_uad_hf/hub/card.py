@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from spl_uad_hf.hub.folder import CARD_FILE, FINDER_FILE, LICENSE_FILES, STARTER_LICENSE, TASK
-from spl_uad_hf.hub.record import Record
+from spl_uad_hf.hub.folder import CARD_FILE, FINDER_FILE, LICENSE_FILES, STARTER_LICENSE, TASK, Record
 from spl_uad_hf.labels import ATTACK, FAMILIES, LIVE, SIMULATED, TRAIN
 from spl_uad_hf.media.quality import QualityLimits
 from spl_uad_hf.storage import atomic_file

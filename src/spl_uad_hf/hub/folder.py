@@ -1,13 +1,25 @@
-"""The model folder: its files, its format version, and where a model's name leads."""
+"""The model folder: its files, its format version, its two records, and where a model's name leads.
+
+`training.json` tells how a model was trained and calibrated. It holds no path, no picture's hash and no subject.
+Its keys: `format_version`; `weights_digest`, of the adapter that the rest describes; `recipe`, `settings`, `versions`
+and `num_processes`; `steps` and `best_step`; `data`, the counts by split; `trained_types`, those of earlier training
+included; `history`, of validation; `calibration`; and `results`, each a `dataset`, a `split` and their `metrics`.
+`notes` and `result_notes` map headings of the card to Markdown. Derived models inherit `notes` alone.
+
+`_seen_pictures.json` holds hashes of the pictures that a model was trained or calibrated on, and is never uploaded.
+"""
 
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from spl_uad_hf.errors import ModelError
+from spl_uad_hf.storage import atomic_file
+
+Record = dict[str, Any]
 
 # Format 2 lacks `quality` and the fusion's `weights_digest`. Format 1 also lacks the close-up.
 FORMAT_VERSION = 3
@@ -29,6 +41,13 @@ ADAPTER_FOLDER = "adapter"
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 ADAPTER_WEIGHTS_FILE = "adapter_model.safetensors"
 LICENSE_FILES = [name + suffix for name in ("LICENSE", "LICENCE") for suffix in ("", ".md", ".txt", ".pdf")]
+
+SEEN_FILE = "_seen_pictures.json"  # transformers' `Trainer` uploads no file whose name starts so.
+_SEEN_FILES = (SEEN_FILE, "seen_pictures.json")  # Models of formats 1 and 2 have the second.
+_SEEN_VERSION = 1
+TRAINING = "training"
+CALIBRATION = "calibration"
+ROLES = (TRAINING, CALIBRATION)
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _DOWNLOADED = ["*.json", "*.safetensors", "*.onnx", CARD_FILE, *LICENSE_FILES]
@@ -117,6 +136,57 @@ def read_config(folder: Path, name: str = CONFIG_FILE) -> dict[str, Any]:
 def check_format_version(version: object) -> None:
     if version not in range(1, FORMAT_VERSION + 1):
         raise ModelError(f"This model has format version {version!r}, not 1 to {FORMAT_VERSION}. Upgrade spl-uad-hf.")
+
+
+def read_record(folder: Path) -> Record | None:
+    return read_config(folder, RECORD_FILE) if (folder / RECORD_FILE).exists() else None
+
+
+def write_record(folder: Path, record: Record) -> None:
+    (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def inherited(record: Record | None) -> Record:
+    """Return what stays true of a model whose weights change."""
+    return {name: value for name, value in (record or {}).items() if name in ("trained_types", "notes")}
+
+
+def record_for_weights(record: Record | None, weights_digest: str) -> Record:
+    """Return the record of these weights. Where they were changed outside `train`, the old figures no longer hold."""
+    record = dict(record or {})
+    if record.get("weights_digest", weights_digest) != weights_digest:
+        record = {"changed_since_calibration": True, **inherited(record)}
+    return {"format_version": FORMAT_VERSION, **record, "weights_digest": weights_digest}
+
+
+def write_seen(folder: Path, digests_by_role: Mapping[str, Iterable[str]]) -> None:
+    """Record the digests of each of `ROLES`. A role that is left out is unknown, which differs from empty."""
+    digests = {role: sorted(set(filter(None, values))) for role, values in digests_by_role.items()}
+    mark_private(folder, SEEN_FILE)
+    with atomic_file(folder / SEEN_FILE) as partial:
+        partial.write_text(json.dumps({"format_version": _SEEN_VERSION, "digests": digests}), encoding="utf-8")
+
+
+def read_seen(folder: Path) -> dict[str, set[str]] | None:
+    """Return the digests by role, or None for a model with no record, such as the starter or one from the Hub."""
+    path = next((folder / name for name in _SEEN_FILES if (folder / name).exists()), None)
+    if path is None:
+        return None
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] != _SEEN_VERSION:
+            raise ModelError(f"{path} has format version {stored['format_version']!r}. Upgrade spl-uad-hf to read it.")
+        return {role: set(digests) for role, digests in stored["digests"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ModelError(f"{path} is damaged. Restore it, or delete it to go without the overlap check.") from error
+
+
+def extend_seen(earlier: Path, digests_by_role: Mapping[str, Iterable[str]]) -> dict[str, set[str]]:
+    """Return the record of the model in `earlier` with these digests added, for a model that is derived from it."""
+    seen = read_seen(earlier) or {}
+    for role, digests in digests_by_role.items():
+        seen.setdefault(role, set()).update(digests)
+    return seen
 
 
 def write_auto_map(folder: Path) -> None:
