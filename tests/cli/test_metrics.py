@@ -101,3 +101,24 @@ def test_it_imports_no_heavy_library(score_file):
     command = [sys.executable, "-c", code, "metrics", score_file("test.csv", [1], [2]), "--threshold", "1.5"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_refusal_is_turned_away_whichever_way_the_scores_run(tmp_path, measure, sign):
+    rows = f"live,{-2 * sign},\nattack,{4 * sign},\nlive,1,too_dark\nattack,1,blurred\nlive,,none_found\n"
+    (path := tmp_path / "scores.csv").write_text(f"label,attack_score,reason\n{rows}")
+    direction = ["--higher_is_live"] * (sign < 0)
+    metrics, _ = measure(path, "--dev", path, *direction)
+    assert (metrics["threshold"], metrics["apcer"], metrics["bpcer"]) == (sign, 0, 2 / 3)
+    metrics, log = measure(path, "--threshold", 9 * sign, *direction)
+    assert (metrics["apcer"], metrics["bpcer"], metrics["judged"]["bpcer"], log) == (0.5, 2 / 3, 0, "")
+
+
+def test_the_table_leads_with_the_worst_type_and_shows_refusals_apart(tmp_path, capsys):
+    rows = "print,0.9,\n" * 990 + "mask,0.1,\n" * 10 + "live,0.2,\n" * 3 + "live,1,too_dark\n"
+    (tmp_path / "scores.csv").write_text(f"label,attack_score,reason\n{rows}")
+    assert main(["metrics", str(tmp_path / "scores.csv"), "--threshold", "0.5"]) == 0
+    output = " ".join(capsys.readouterr().out.split())
+    parts = ["APCER, worst type 100.0%", "BPCER 25.0%", "APCER, pooled 1.0%", "as independent", "too_dark 1 (25.0%)"]
+    places = [output.index(part) for part in [*parts, "BPCER 25.0% 0.0% APCER", "that APCER, worst type 100.0%"]]
+    assert places == sorted(places)

@@ -35,10 +35,19 @@ def made_up_scores() -> pd.DataFrame:
                     "source": source,
                     "physical_log_odds": physical,
                     "digital_log_odds": digital,
-                    "face_found": True,
+                    "reason": "",
                 }
             )
     return pd.DataFrame(rows)
+
+
+def with_refusals(scores: pd.DataFrame) -> pd.DataFrame:
+    """Refuse every twentieth row for darkness, and every fiftieth for blur."""
+    scores = scores.copy()
+    scores.loc[scores.index[::20], "reason"] = "too_dark"
+    scores.loc[scores.index[1::50], "reason"] = "blurred"
+    scores.loc[scores["reason"] != "", ["attack_score", "physical_log_odds", "digital_log_odds"]] = 1, np.nan, np.nan
+    return scores
 
 
 def evaluation_metrics(scores: pd.DataFrame, unreadable=()) -> dict:

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.evaluation.metrics import MAX_NAMES, auc, compute_metrics, eer
@@ -110,3 +111,40 @@ def test_a_rare_error_is_not_shown_as_none():
         "99.999%",
         "n/a",
     ]
+
+
+def test_the_worst_type_sets_its_own_fixed_rates():
+    labels, types = ["live"] * 2 + ["physical"] * 1000, [""] * 2 + ["print"] * 990 + ["mask"] * 10
+    metrics = compute_metrics(labels, [0.05, 0.2] + [0.9] * 990 + [0.1] * 10, attack_types=types)
+    assert (metrics["bpcer_at_apcer"]["0.01"], metrics["bpcer_at_apcer_max"]["0.01"]) == (0, 0.5)
+
+
+def test_refusals_count_as_a_gate_would_and_apart():
+    reasons = [""] * 9 + ["too_dark", "blurred", "blurred"]
+    labels, scores = [*LABELS, "live", "live", "digital"], [*SCORES, np.nan, 0, 0]
+    metrics = compute_metrics(labels, scores, threshold=0.5, reasons=reasons, sources=["a"] * 12)
+    assert [metrics[key] for key in ("bpcer", "apcer", "apcer_max")] == pytest.approx([3 / 6, 1 / 6, 1 / 3])
+    by_reason = {"blurred": {"num_live": 1, "num_attack": 1}, "too_dark": {"num_live": 1, "num_attack": 0}}
+    expected = {"num_live": 2, "num_attack": 1, "bpnrr": 2 / 6, "apnrr": 1 / 6, "by_reason": by_reason}
+    assert metrics["refusals"] == metrics["by_source"]["a"]["refusals"] == expected
+    assert metrics["judged"].items() <= compute_metrics(LABELS, SCORES, threshold=0.5).items()
+    assert compute_metrics(labels, scores, threshold=99, reasons=reasons)["bpcer"] == 2 / 6
+    assert json.loads(json.dumps(metrics, allow_nan=False)) == metrics
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_figures_over_all_thresholds_never_let_a_refusal_pass(seed):
+    random = np.random.default_rng(seed)
+    types = random.choice(["", "print", "mask"], 90, p=[0.5, 0.4, 0.1])
+    is_attack, refused = types != "", random.random(90) < [0, 0.05, 0.4, 1][seed % 4]
+    scores = random.integers(0, 12, 90) + 4 * is_attack
+    labels, reasons = np.where(is_attack, "attack", "live"), np.where(refused, "blurred", "")
+    metrics = compute_metrics(labels, scores, attack_types=types, reasons=reasons)
+    passed = (scores <= np.arange(-1, 17)[:, None]) & ~refused
+    bpcer, pooled = (~passed[:, ~is_attack]).mean(1), passed[:, is_attack].mean(1)
+    worst = np.max([passed[:, types == name].mean(1) for name in ("print", "mask")], 0)
+    for rate in (0.01, 0.1):
+        assert metrics["bpcer_at_apcer"][str(rate)] == pytest.approx(bpcer[pooled <= rate].min())
+        assert metrics["bpcer_at_apcer_max"][str(rate)] == pytest.approx(bpcer[worst <= rate].min())
+        assert metrics["tpr_at_fpr"][str(rate)] == pytest.approx(max(1 - pooled[bpcer <= rate], default=None))
+    assert metrics["auc"] == pytest.approx(roc_auc_score(is_attack, np.where(refused, 99, scores)))

@@ -3,8 +3,9 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+from spl_uad_hf.evaluation.plots import draw_plots
 from spl_uad_hf.evaluation.report import render_report
-from tests.evaluation.made_up import evaluation_metrics, made_up_scores
+from tests.evaluation.made_up import evaluation_metrics, made_up_scores, with_refusals
 
 
 class Page(HTMLParser):
@@ -67,3 +68,34 @@ def test_one_picture_and_one_branch_still_give_a_page(label, finding):
     page = page_of(scores)
     assert finding in page.text
     assert len(page.addresses) == 1
+
+
+def test_refusals_are_shown_apart_and_are_no_mistakes():
+    scores = with_refusals(made_up_scores())
+    refused, asked = scores["reason"] != "", []
+    page = page_of(scores, read_face=lambda index: asked.append(index) or np.zeros((8, 8, 3), np.uint8))
+    assert "31 live and 36 attack presentations were refused" in page.text
+    assert "too_dark22 (5.1%)26 (5.1%)" in page.text
+    assert page.text.index("APCER, worst type") < page.text.index("APCER, pooled")
+    assert len(asked) == 20 and not refused[asked].any()
+    with_them, without = (draw_plots(rows, evaluation_metrics(rows)) for rows in (scores, scores[~refused]))
+    assert with_them[:2] == without[:2] and with_them[2] != without[2]
+
+
+def test_a_page_can_hold_nothing_but_refusals():
+    page = page_of(made_up_scores().iloc[::100].assign(reason="none_found", physical_log_odds=np.nan))
+    assert "5 live and 5 attack presentations were refused" in page.text
+
+
+@pytest.mark.parametrize(
+    ("columns", "sentence"),
+    [
+        ({"subject": ""}, "take each frame or picture as independent"),
+        ({"subject": "", "video": "a"}, "take each video as independent"),
+        ({"subject": "ada"}, "few people give a wide interval"),
+    ],
+)
+def test_the_page_says_what_the_intervals_take_as_independent(columns, sentence):
+    text = page_of(made_up_scores().head(30).assign(**columns)).text
+    assert sentence in text
+    assert ("few people" in text) != ("independent" in text)

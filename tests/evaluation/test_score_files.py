@@ -7,7 +7,7 @@ import pytest
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.evaluation.score_files import average_by_video, read_scores, write_scores
 from spl_uad_hf.text import plain_text
-from tests.evaluation.made_up import made_up_scores
+from tests.evaluation.made_up import made_up_scores, with_refusals
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_one_name_in_two_spellings_is_one_source(read):
 
 def test_written_scores_read_back_exactly_and_hold_no_formula(tmp_path):
     names = ["=1+1", "+x", "-x", "@x", "'=x", "'quoted'", 'a,"b"', "NA", "007", "写真", plain_text("a\r=b\x1b")]
-    scores = made_up_scores().head(len(names)).assign(path=names, subject=names, source=names)
+    scores = with_refusals(made_up_scores()).head(len(names)).assign(path=names, subject=names, source=names)
     write_scores(scores, tmp_path / "scores.csv")
     again = read_scores(tmp_path / "scores.csv").reset_index(drop=True)
     pd.testing.assert_frame_equal(again, scores[again.columns], check_exact=True)
@@ -97,3 +97,22 @@ def test_frames_on_the_threshold_average_to_the_threshold(read):
 def test_averaging_needs_a_video_column(read):
     with pytest.raises(DataError, match="`video` column"):
         average_by_video(read("label,attack_score\nlive,0.1\n"))
+
+
+def test_a_refused_row_needs_no_score(read):
+    scores = read("label,attack_score,Reason\nlive,,timeout\nlive,NaN,Too_Dark\nlive,0.2,blurred\nlive,0.1,None\n")
+    assert scores["reason"].tolist() == ["timeout", "too_dark", "blurred", ""]
+    assert scores["attack_score"].isna().tolist() == [True, True, False, False]
+
+
+def test_a_reason_that_may_be_no_refusal_is_not_guessed(read):
+    with pytest.raises(DataError, match=r"line 3: .*'ok'.*rename"):
+        read("label,attack_score,reason\nlive,0.3,\nattack,0.1,ok\n")
+
+
+def test_refused_frames_stay_out_of_a_videos_mean(read):
+    rows = ["1,half,blurred", "0.2,half,", "1,few,blurred", "0.1,few,", ",few,blurred", ",none,too_dark", ",,turned"]
+    videos = average_by_video(read("label,attack_score,video,reason\n" + "".join(f"live,{row}\n" for row in rows)))
+    expected = [[0.2, ""], [1, "too_few_frames"], [1, "too_dark"], [1, "turned"]]
+    assert videos[["attack_score", "reason"]].to_numpy().tolist() == expected
+    assert videos.index[0] == 3

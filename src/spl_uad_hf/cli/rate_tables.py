@@ -1,5 +1,6 @@
 """Metrics as tables for a terminal."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -13,33 +14,28 @@ from spl_uad_hf.text import plain_text
 
 
 def print_metrics(metrics: Metrics) -> None:
-    """Print the headline rates, then the errors by attack type and source, the worst first."""
+    """Print the headline rates, then the errors by attack type and source, the worst first, and the refusals."""
     print(f"{metrics['num_live']:,} live and {metrics['num_attack']:,} attack presentations")
     headline = summary.ranking_rates(metrics)
     if metrics["threshold"] is not None:
         print(f"Threshold {metrics['threshold']} ({plain_text(metrics['threshold_source'])})")
         headline = summary.decision_rates(metrics) + headline
     _print_table(["Figure"], ["Rate", "95% interval", "Errors"], ([rate.name, *_figures(rate)] for rate in headline))
+    for sentence in (summary.describe_refusals(metrics), metrics["intervals"] and summary.describe_intervals(metrics)):
+        if sentence:
+            print(f"\n{textwrap.fill(sentence, 80)}")
 
     if metrics["threshold"] is not None:
         rates = summary.attack_rates(metrics) + summary.live_rates(metrics)
         names = ["Type", "Source"] if metrics["by_source"] else ["Type"]
         rows = ([*[rate.name, rate.source][: len(names)], *_figures(rate)] for rate in rates)
         _print_table(names, ["Wrong", "95% interval", "Errors"], rows)
-    if metrics["auc"] is None:
-        return
-    if metrics["by_source"]:
-        rows = (
-            [name, *(summary.percent(part[key]) for key in ("acer", "eer", "auc"))]
-            for name, part in metrics["by_source"].items()
-        )
-        _print_table(["Source"], ["ACER", "EER", "AUC"], rows)
-    fixed = {"BPCER at that APCER": metrics["bpcer_at_apcer"], "TPR at that FPR": metrics["tpr_at_fpr"]}
-    _print_table(
-        ["Fixed rate"],
-        [summary.percent(float(rate)) for rate in metrics["tpr_at_fpr"]],
-        ([name, *map(summary.percent, values.values())] for name, values in fixed.items()),
-    )
+    tables = summary.refusal_tables(metrics)
+    if metrics["auc"] is not None:
+        tables += [summary.source_table(metrics)] if metrics["by_source"] else []
+        tables.append(summary.fixed_rate_table(metrics))
+    for headings, *body in tables:
+        _print_table(headings[:1], headings[1:], body)
 
 
 def _figures(rate: summary.Rate) -> list[str]:

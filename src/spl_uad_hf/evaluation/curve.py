@@ -1,6 +1,6 @@
 """Both error rates at every threshold. Higher scores mean attack, and a score equal to the threshold is live."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,12 +16,14 @@ class ErrorCurve:
     Attributes:
         thresholds: Rising, each midway between two neighbouring scores, and one beyond each end.
         missed: How many attacks pass as live at each threshold.
-        rejected: How many live presentations are called attacks.
+        rejected: How many live presentations are called attacks, or refused.
+        refused_attacks: How many attacks are stopped at every threshold, because they were refused.
     """
 
     thresholds: NDArray[np.float64]
     missed: NDArray[np.int64]
     rejected: NDArray[np.int64]
+    refused_attacks: int = 0
 
     @classmethod
     def from_scores(cls, is_attack: ArrayLike, scores: ArrayLike, *, margin: float = 0.0) -> Self:
@@ -40,9 +42,20 @@ class ErrorCurve:
         thresholds = np.concatenate([[lowest], middles, [ordered[-1] + margin]])
         return cls(thresholds, missed, accepted_live[-1] - accepted_live)
 
+    @classmethod
+    def with_refusals(cls, is_attack: ArrayLike, scores: ArrayLike, refused: ArrayLike) -> Self:
+        """Build the curve of a gate, which turns away the refused at any threshold. Their scores are not read."""
+        attacks, judged = np.asarray(is_attack, dtype=bool), ~np.asarray(refused, dtype=bool)
+        if judged.any():
+            curve = cls.from_scores(attacks[judged], np.asarray(scores)[judged])
+        else:
+            curve = cls(np.zeros(1), np.zeros(1, np.int64), np.zeros(1, np.int64))
+        num_live, num_attack = np.bincount(attacks[~judged], minlength=2).tolist()
+        return replace(curve, rejected=curve.rejected + num_live, refused_attacks=num_attack)
+
     @property
     def num_attack(self) -> int:
-        return int(self.missed[-1])
+        return int(self.missed[-1]) + self.refused_attacks
 
     @property
     def num_live(self) -> int:
@@ -57,8 +70,9 @@ class ErrorCurve:
         return self.rejected / self.num_live
 
     def auc(self) -> float:
-        """The chance that an attack scores above a live presentation. A tie counts half."""
-        doubled_wins = np.diff(self.missed) * (2 * self.num_live - self.rejected[:-1] - self.rejected[1:])
+        """The chance that an attack scores above a live presentation. A tie counts half. Refusals tie on top."""
+        missed, rejected = np.append(self.missed, self.num_attack), np.append(self.rejected, 0)
+        doubled_wins = np.diff(missed) * (2 * self.num_live - rejected[:-1] - rejected[1:])
         return int(doubled_wins.sum()) / (2 * self.num_attack * self.num_live)
 
     def eer(self) -> float:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.evaluation.metrics import Metrics, compute_metrics, two_class_curve
-from spl_uad_hf.evaluation.score_files import SCORE_COLUMN, average_by_video, read_scores
+from spl_uad_hf.evaluation.score_files import REASON_COLUMN, SCORE_COLUMN, average_by_video, is_refused, read_scores
 from spl_uad_hf.labels import LIVE
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def measure_file(
         for part in (metrics, *metrics["by_source"].values()):
             part["threshold"] = turned(part["threshold"])
 
-    if metrics["auc"] is not None and metrics["auc"] < 0.5:
+    if metrics["judged"]["auc"] is not None and metrics["judged"]["auc"] < 0.5:
         advice = "If higher means attack, drop" if higher_is_live else "If higher means live, add"
         logger.warning(
             "The AUC is below 0.5, so the scores probably run the wrong way, or the labels are swapped. "
@@ -58,7 +58,7 @@ def measure_file(
 
 
 def measure_table(scores: pd.DataFrame, *, threshold: float | None, threshold_source: str | None) -> Metrics:
-    """Return the metrics of a table with the columns that `read_scores` gives."""
+    """Return the metrics of a table with the columns that `read_scores` gives. `reason` may be absent."""
     return compute_metrics(
         scores["label"],
         scores[SCORE_COLUMN],
@@ -68,13 +68,18 @@ def measure_table(scores: pd.DataFrame, *, threshold: float | None, threshold_so
         subjects=scores["subject"],
         videos=scores["video"],
         sources=scores["source"],
+        reasons=scores.get(REASON_COLUMN),
     )
 
 
 def _threshold_of(dev: pd.DataFrame, path: str | Path, under_test: pd.DataFrame) -> tuple[float, str]:
+    # What was refused is no evidence about scores, so it never moves a threshold.
+    dev, under_test = dev[~is_refused(dev)], under_test[~is_refused(under_test)]
     curve = two_class_curve(dev["label"] != LIVE, dev[SCORE_COLUMN])
     if curve is None:
-        raise DataError(f"{path} holds one class, and an EER threshold needs live and attack rows. Use --threshold.")
+        raise DataError(
+            f"{path} holds one class, and an EER threshold needs judged live and attack rows. Use --threshold."
+        )
     threshold = float(curve.thresholds[curve.equal_error_index()])
     overlap = _describe_overlap(dev, under_test)
     if overlap:

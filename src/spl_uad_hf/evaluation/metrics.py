@@ -15,7 +15,12 @@ from spl_uad_hf.labels import LABELS, LIVE
 FORMAT_VERSION = 1
 FIXED_RATES = (0.001, 0.01, 0.05, 0.1)
 UNKNOWN_SOURCE = "unknown"
-MAX_NAMES = 1000  # Of attack types, and of sources. More than that is a column of ids under the wrong heading.
+MAX_NAMES = 1000  # Of attack types, of sources and of reasons. More is a column of ids under the wrong heading.
+
+_JUDGED_KEYS = (
+    *("num_live", "num_attack", "num_rejected", "num_missed"),
+    *("accuracy", "apcer", "apcer_max", "bpcer", "acer", "acer_max", "auc", "eer"),
+)
 
 Metrics = dict[str, Any]
 
@@ -30,6 +35,7 @@ def compute_metrics(
     subjects: ArrayLike | None = None,
     videos: ArrayLike | None = None,
     sources: ArrayLike | None = None,
+    reasons: ArrayLike | None = None,
     intervals: bool = True,
 ) -> Metrics:
     """Return the content of `metrics.json`.
@@ -43,24 +49,28 @@ def compute_metrics(
         subjects: Presentations of one subject are resampled together.
         videos: The same, for presentations with no subject.
         sources: Each source gets its own figures, under `by_source`.
+        reasons: Why a presentation was refused. It is then turned away at any threshold, and its score is not read.
         intervals: False leaves `intervals` None, which is quicker.
     """
     if threshold is not None and not math.isfinite(threshold):
         raise SettingsError(f"The threshold is {threshold}. Give a finite number.")
-    rows = _rows(labels, scores, attack_types=attack_types, subjects=subjects, videos=videos, sources=sources)
+    rows = _rows(
+        labels, scores, attack_types=attack_types, subjects=subjects, videos=videos, sources=sources, reasons=reasons
+    )
 
-    def summarise(part: pd.DataFrame) -> Metrics:
-        figures = {
-            "threshold": None if threshold is None else float(threshold),
-            "threshold_source": threshold_source,
-            "num_live": int((~part["is_attack"]).sum()),
-            "num_attack": int(part["is_attack"].sum()),
-        }
-        ranking, ranking_intervals = _ranking_figures(part, intervals)
-        decisions, decision_intervals = _decision_figures(part, threshold, intervals)
+    def measure(part: pd.DataFrame, with_intervals: bool) -> Metrics:
+        figures = {"threshold": None if threshold is None else float(threshold), "threshold_source": threshold_source}
+        ranking, ranking_intervals = _ranking_figures(part, with_intervals)
+        decisions, decision_intervals = _decision_figures(part, threshold, with_intervals)
         bounds = {"confidence": CONFIDENCE, "resampled_by": _resampled_by(part)}
         bounds |= ranking_intervals | decision_intervals
-        return figures | ranking | decisions | {"intervals": bounds if intervals else None, "by_source": {}}
+        return figures | _counts(part) | ranking | decisions | {"intervals": bounds if with_intervals else None}
+
+    def summarise(part: pd.DataFrame) -> Metrics:
+        gate, refused = measure(part, intervals), part["reason"] != ""
+        judged = measure(part[~refused], False) if refused.any() else gate
+        apart = {"refusals": _refusals(part[refused], gate), "judged": {key: judged[key] for key in _JUDGED_KEYS}}
+        return gate | apart | {"by_source": {}}
 
     known = (rows["source"] != "").any()
     names = rows["source"].astype(str).replace("", UNKNOWN_SOURCE)
@@ -80,20 +90,51 @@ def eer(is_attack: ArrayLike, scores: ArrayLike) -> float | None:
     return curve.eer() if curve else None
 
 
-def two_class_curve(is_attack: ArrayLike, scores: ArrayLike) -> ErrorCurve | None:
+def two_class_curve(is_attack: ArrayLike, scores: ArrayLike, refused: ArrayLike | None = None) -> ErrorCurve | None:
     """The error curve, or None where a class is absent."""
     attacks = np.asarray(is_attack, dtype=bool)
-    return ErrorCurve.from_scores(attacks, scores) if attacks.any() and not attacks.all() else None
+    if attacks.all() or not attacks.any():
+        return None
+    return ErrorCurve.with_refusals(attacks, scores, np.zeros_like(attacks) if refused is None else refused)
+
+
+def _counts(rows: pd.DataFrame) -> Metrics:
+    return {"num_live": int((~rows["is_attack"]).sum()), "num_attack": int(rows["is_attack"].sum())}
+
+
+def _refusals(refused: pd.DataFrame, totals: Metrics) -> Metrics:
+    counts = _counts(refused)
+    classes = {"bpnrr": "num_live", "apnrr": "num_attack"}
+    rates = {name: counts[key] / totals[key] if totals[key] else None for name, key in classes.items()}
+    return counts | rates | {"by_reason": {name: _counts(part) for name, part in refused.groupby("reason")}}
+
+
+def _bpcer_at_worst_apcer(rows: pd.DataFrame) -> dict[str, float]:
+    """The lowest BPCER at which no type's APCER exceeds each of the fixed rates."""
+    live = rows.loc[~rows["is_attack"], "score"]
+    types = [np.sort(scores) for _, scores in rows[rows["is_attack"]].groupby("type")["score"]]
+    # The lowest score of each type that must not pass. The threshold lies just under the lowest of these.
+    stopped = {
+        rate: min(each[np.searchsorted(np.arange(1, len(each) + 1) / len(each), rate, "right")] for each in types)
+        for rate in FIXED_RATES
+    }
+    return {str(rate): float((live >= score).mean()) for rate, score in stopped.items()}
+
+
+def _tpr_at_fpr(curve: ErrorCurve, rate: float) -> float | None:
+    """None where the refusals alone exceed the rate."""
+    return 1 - float(curve.apcer[curve.bpcer_index(rate)]) if curve.bpcer[-1] <= rate else None
 
 
 def _ranking_figures(rows: pd.DataFrame, with_intervals: bool) -> tuple[Metrics, Metrics]:
     is_attack, scores, groups = (rows[name].to_numpy() for name in ("is_attack", "score", "group"))
-    curve = two_class_curve(is_attack, scores)
+    curve = two_class_curve(is_attack, scores, rows["reason"] != "")
     figures: Metrics = {
         "auc": curve and curve.auc(),
         "eer": curve and curve.eer(),
         "bpcer_at_apcer": {str(rate): curve and float(curve.bpcer[curve.apcer_index(rate)]) for rate in FIXED_RATES},
-        "tpr_at_fpr": {str(rate): curve and 1 - float(curve.apcer[curve.bpcer_index(rate)]) for rate in FIXED_RATES},
+        "bpcer_at_apcer_max": _bpcer_at_worst_apcer(rows) if curve else dict.fromkeys(map(str, FIXED_RATES)),
+        "tpr_at_fpr": {str(rate): curve and _tpr_at_fpr(curve, rate) for rate in FIXED_RATES},
     }
     if curve is None or not with_intervals:
         return figures, {"auc": None, "eer": None}
@@ -143,8 +184,11 @@ def _decision_figures(rows: pd.DataFrame, threshold: float | None, with_interval
 
 
 def _rows(labels: ArrayLike, scores: ArrayLike, **details: ArrayLike | None) -> pd.DataFrame:
-    values = finite_scores(scores)
+    values = np.atleast_1d(np.asarray(scores, dtype=np.float64))
     text = {name: _text(name, column, len(values)) for name, column in {"labels": labels, **details}.items()}
+    refused = (text["reasons"] != "").to_numpy()
+    # A refusal ranks above every score and threshold.
+    values = np.where(refused, np.inf, finite_scores(np.where(refused, 0, values) if values.ndim == 1 else values))
     unknown = text["labels"][~text["labels"].isin(LABELS)]
     if len(unknown):
         raise DataError(f"The label at index {unknown.index[0]} is {unknown.iloc[0]!r}. Use {', '.join(LABELS)}.")
@@ -159,10 +203,12 @@ def _rows(labels: ArrayLike, scores: ArrayLike, **details: ArrayLike | None) -> 
         np.arange(len(values)) + 2 * len(values),
     )
     columns = {"is_attack": is_attack, "score": values, "group": group, "subject": has_subject, "video": has_video}
-    return pd.DataFrame(
-        columns
-        | {"type": _few("attack types", types.where(is_attack, "")), "source": _few("sources", text["sources"])}
-    )
+    names = {
+        "type": _few("attack types", types.where(is_attack, "")),
+        "source": _few("sources", text["sources"]),
+        "reason": _few("reasons", text["reasons"]),
+    }
+    return pd.DataFrame(columns | names)
 
 
 def _text(name: str, column: ArrayLike | None, length: int) -> pd.Series:

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from spl_uad_hf.evaluation.curve import ErrorCurve
 from spl_uad_hf.evaluation.metrics import Metrics
-from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS
+from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, is_refused
 from spl_uad_hf.labels import ATTACK, DIGITAL, LABELS, LIVE, PHYSICAL
 
 # Colours that stay apart under colour blindness.
@@ -36,10 +36,11 @@ class Plot:
 
 
 def draw_plots(scores: pd.DataFrame, metrics: Metrics) -> list[Plot]:
-    """Draw every plot that these scores allow."""
-    plots = [_histogram(scores, metrics["threshold"])]
-    if all(np.isfinite(scores[column]).all() for column in BRANCH_COLUMNS):
-        plots.append(_branches(scores))
+    """Draw every plot that these scores allow. Refusals have no score, so they count only in the curves."""
+    judged = scores[~is_refused(scores)]
+    plots = [_histogram(judged, metrics["threshold"])] if len(judged) else []
+    if len(judged) and all(np.isfinite(judged[column]).all() for column in BRANCH_COLUMNS):
+        plots.append(_branches(judged))
     if metrics["auc"] is not None:
         curves = _curves(scores, metrics)
         plots += [_roc(curves, metrics), _det(curves, metrics)]
@@ -47,7 +48,7 @@ def draw_plots(scores: pd.DataFrame, metrics: Metrics) -> list[Plot]:
 
 
 def _histogram(scores: pd.DataFrame, threshold: float) -> Plot:
-    axes = _axes("Attack score", "Share of the class")
+    axes = _axes("Attack score", "Share of the class's judged faces")
     legend = _label_legend(scores)
     for label, colour in legend:
         values = scores.loc[scores["label"] == label, "attack_score"]
@@ -81,12 +82,13 @@ def _branches(scores: pd.DataFrame) -> Plot:
 def _curves(scores: pd.DataFrame, metrics: Metrics) -> list[tuple[str, str, ErrorCurve]]:
     """The curve of all attacks, then those of the types that get through most."""
     is_attack = scores["label"] != LIVE
-    curves = [("all attacks", INK, ErrorCurve.from_scores(is_attack, scores["attack_score"]))]
+    columns = is_attack, scores["attack_score"], is_refused(scores)
+    curves = [("all attacks, pooled", INK, ErrorCurve.with_refusals(*columns))]
     by_type = metrics["apcer_by_type"]
     if len(by_type) > 1:
         for name, colour in zip(sorted(by_type, key=by_type.get, reverse=True), TYPE_COLOURS, strict=False):
             kept = ~is_attack | (scores["attack_type"] == name)
-            curves.append((name, colour, ErrorCurve.from_scores(is_attack[kept], scores["attack_score"][kept])))
+            curves.append((name, colour, ErrorCurve.with_refusals(*(column[kept] for column in columns))))
     return curves
 
 
@@ -98,7 +100,7 @@ def _roc(curves: list[tuple[str, str, ErrorCurve]], metrics: Metrics) -> Plot:
     _operating_point(axes, metrics["bpcer"], 1 - metrics["apcer"])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    caption = "The ring is the operating point. Nearer the top left is better."
+    caption = "The ring is the pooled operating point. Nearer the top left is better."
     return Plot("ROC curve", caption, _image(axes), [(name, colour) for name, colour, _ in curves])
 
 
@@ -118,7 +120,9 @@ def _det(curves: list[tuple[str, str, ErrorCurve]], metrics: Metrics) -> Plot:
         axis.set_ticks(ndtri(ticks), [f"{100 * tick:g}%" for tick in ticks])
     limits = ndtri(smallest) - 0.15, 0.15 - ndtri(smallest)
     axes.set(xlim=limits, ylim=limits)
-    caption = "The ring is the operating point. Nearer the bottom left is better. A rate of 0 is drawn at the edge."
+    caption = (
+        "The ring is the pooled operating point. Nearer the bottom left is better. A rate of 0 is drawn at the edge."
+    )
     return Plot("DET curve", caption, _image(axes), [(name, colour) for name, colour, _ in curves])
 
 

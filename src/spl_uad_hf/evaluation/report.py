@@ -16,6 +16,7 @@ from PIL import Image
 from spl_uad_hf.evaluation import summary
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.evaluation.plots import data_address, draw_plots
+from spl_uad_hf.evaluation.score_files import is_refused
 from spl_uad_hf.labels import LIVE
 
 NUM_MISTAKES = 10  # Of each kind.
@@ -35,7 +36,7 @@ def render_report(
 ) -> str:
     """Return the page for an evaluation's presentations and metrics. It holds faces only if `read_face` is given."""
     is_attack = scores["label"] != LIVE
-    wrong = (scores["attack_score"] > metrics["threshold"]) != is_attack
+    wrong = ((scores["attack_score"] > metrics["threshold"]) != is_attack) & ~is_refused(scores)
     unreadable = metrics["failures"]["files"]
     root = _local_root([*scores["path"], *(file["path"] for file in unreadable)])
 
@@ -52,6 +53,7 @@ def render_report(
         title=title,
         notes=notes,
         metrics=metrics,
+        summary=summary,
         decision_rates=summary.decision_rates(metrics),
         ranking_rates=summary.ranking_rates(metrics),
         attack_rates=summary.attack_rates(metrics),

@@ -15,23 +15,48 @@ from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.text import FORMULA_START
 
 SCORE_COLUMN = "attack_score"
+REASON_COLUMN = "reason"
 TEXT_COLUMNS = ("path", "attack_type", "subject", "video", "source")
 BRANCH_COLUMNS = tuple(f"{family}_log_odds" for family in FAMILIES)
 
+_TOO_FEW_FRAMES = "too_few_frames"
+_OUR_REASONS = ("none_found", "too_small", "too_dark", "blurred", "no_colour", "turned", _TOO_FEW_FRAMES)
+_REFUSED_SCORE = 1.0
+# How programs write an empty cell.
+_NOTHING = ("", "-", "none", "null", "nan", "na", "n/a", "#n/a", "<na>")
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"
 
 
 def read_scores(path: str | Path, *, score_column: str = SCORE_COLUMN, live_label: str | None = None) -> pd.DataFrame:
-    """Return `label` (one of `LABELS`), `attack_score` and `TEXT_COLUMNS`, indexed by line number."""
+    """Return `label` (one of `LABELS`), `attack_score`, `TEXT_COLUMNS` and `reason`, indexed by line number.
+
+    A row with a reason was refused, and its score may be NaN.
+    """
     score_column = column_name(score_column)
-    table = read_table(path, ("label", score_column), TEXT_COLUMNS)
+    table = read_table(path, ("label", score_column), (*TEXT_COLUMNS, REASON_COLUMN))
     labels, implied_types = _labels(table["label"], Path(path), live_label)
-    scores = pd.DataFrame({"label": labels, SCORE_COLUMN: _numbers(table[score_column], path)})
+    reasons = _unescape(table.get(REASON_COLUMN, pd.Series("", table.index)))
+    reasons = reasons.mask(reasons.str.lower().isin(_NOTHING), "")
+    has_score = (reasons == "") | ~table[score_column].str.lower().isin(_NOTHING)
+    scores = pd.DataFrame({"label": labels, SCORE_COLUMN: _numbers(table.loc[has_score, score_column], path)})
     for name in TEXT_COLUMNS:
         scores[name] = _unescape(table[name]) if name in table else ""
     scores["attack_type"] = scores["attack_type"].where(scores["attack_type"] != "", implied_types)
+    scores[REASON_COLUMN] = reasons.str.lower()
+    # Another detector's column of that name may explain every verdict, or say "ok".
+    unclear = has_score & (scores[SCORE_COLUMN] != _REFUSED_SCORE) & ~scores[REASON_COLUMN].isin(["", *_OUR_REASONS])
+    if unclear.any():
+        raise DataError(
+            f"{path}, line {unclear.idxmax()}: the row has a score and the reason {reasons[unclear].iloc[0][:40]!r}. "
+            "If it was refused, leave its score empty. If the column means something else, rename it."
+        )
     return unify_names(scores)
+
+
+def is_refused(scores: pd.DataFrame) -> pd.Series:
+    """Mark the rows that have a reason."""
+    return scores.get(REASON_COLUMN, pd.Series("", scores.index)).fillna("") != ""
 
 
 def unify_names(scores: pd.DataFrame) -> pd.DataFrame:
@@ -50,7 +75,8 @@ def unify_names(scores: pd.DataFrame) -> pd.DataFrame:
 
 def write_scores(scores: pd.DataFrame, path: Path) -> None:
     """Write a CSV that `read_scores` reads back exactly, and in which a spreadsheet finds no formula."""
-    escaped = {name: scores[name].str.replace(f"^({FORMULA_START})", r"'\1", regex=True) for name in TEXT_COLUMNS}
+    text = [name for name in (*TEXT_COLUMNS, REASON_COLUMN) if name in scores]
+    escaped = {name: scores[name].str.replace(f"^({FORMULA_START})", r"'\1", regex=True) for name in text}
     scores.assign(**escaped).to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
 
 
@@ -61,16 +87,26 @@ def require_videos(names: Iterable[str | None]) -> None:
 
 
 def average_by_video(scores: pd.DataFrame) -> pd.DataFrame:
-    """Return one row a recording: its first frame's, with the mean of its scores. A row with no video stands alone."""
+    """Return one row a recording: its first judged frame's, with the mean of the judged frames' scores.
+
+    A recording of which under half was judged is refused. A row with no video stands alone.
+    """
     require_videos(scores["video"])
     # Datasets reuse a name such as 000_003 under each attack type, source and subject.
     keys = [scores[name] for name in ("video", "label", "attack_type", "source", "subject")]
     alone = np.where(scores["video"] == "", np.arange(len(scores)), -1)
-    groups = scores.select_dtypes("float").groupby([*keys, alone], sort=False)
+    recording = scores.groupby([*keys, alone], sort=False, dropna=False).ngroup()
+    judged = ~is_refused(scores)
+    groups = scores.select_dtypes("float").where(judged, axis=0).groupby(recording)
     with np.errstate(invalid="ignore"):
         # Rounding must not lift the mean of equal scores over a threshold that they lie on.
         means = groups.transform("mean").clip(groups.transform("min"), groups.transform("max"))
-    return scores.assign(**means)[groups.cumcount() == 0]
+    too_few = judged.groupby(recording).transform("mean") < 0.5
+    means[too_few] = np.nan
+    means.loc[too_few, SCORE_COLUMN] = _REFUSED_SCORE
+    if REASON_COLUMN in scores:
+        means[REASON_COLUMN] = scores[REASON_COLUMN].mask(too_few & judged, _TOO_FEW_FRAMES)
+    return scores.assign(**means).loc[judged.groupby(recording).idxmax()]
 
 
 def _labels(words: pd.Series, path: Path, live_label: str | None) -> tuple[pd.Series, pd.Series]:
@@ -96,7 +132,7 @@ def _numbers(cells: pd.Series, path: str | Path) -> pd.Series:
         line = broken.idxmax()
         raise DataError(
             f"{path}, line {line}: the score {cells.loc[line][:40]!r} is not a finite number. "
-            "Write it as in 0.93, or remove the row and report it as a failure."
+            "Write it as in 0.93, or give a `reason` if the detector refused the picture."
         )
     return numbers
 

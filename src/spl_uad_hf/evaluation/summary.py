@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from spl_uad_hf.evaluation.intervals import Interval
-from spl_uad_hf.evaluation.metrics import Metrics
+from spl_uad_hf.evaluation.metrics import FIXED_RATES, Metrics
 from spl_uad_hf.labels import LIVE
+
+Table = list[list[str]]  # The headings, then rows of a name and figures.
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,14 @@ def decision_rates(metrics: Metrics) -> list[Rate]:
     by_type = metrics["apcer_by_type"]
     worst = max(by_type, key=lambda name: by_type[name] or 0, default="")
     worst_counts = metrics["num_missed_by_type"].get(worst), metrics["num_attack_by_type"].get(worst)
+    pooled_counts = metrics["num_missed"], metrics["num_attack"]
+    rejected = "live faces rejected or refused" if metrics["refusals"]["num_live"] else "live faces rejected"
     return [
         _rate(metrics, "apcer_max", "APCER, worst type", f"{worst or 'attacks'} passed as live", *worst_counts),
-        _rate(metrics, "apcer", "APCER", "attacks passed as live", metrics["num_missed"], metrics["num_attack"]),
-        _rate(metrics, "bpcer", "BPCER", "live faces rejected", metrics["num_rejected"], metrics["num_live"]),
-        _rate(metrics, "acer", "ACER (HTER)", "mean of APCER and BPCER"),
+        _rate(metrics, "bpcer", "BPCER", rejected, metrics["num_rejected"], metrics["num_live"]),
         _rate(metrics, "acer_max", "ACER, worst type", "mean of the worst APCER and BPCER"),
+        _rate(metrics, "apcer", "APCER, pooled", "attacks of all types passed as live", *pooled_counts),
+        _rate(metrics, "acer", "ACER, pooled (HTER)", "mean of the pooled APCER and BPCER"),
         _rate(metrics, "accuracy", "Accuracy", "right verdicts"),
     ]
 
@@ -63,9 +67,70 @@ def decision_rates(metrics: Metrics) -> list[Rate]:
 def ranking_rates(metrics: Metrics) -> list[Rate]:
     """The headline figures that need no threshold."""
     return [
-        _rate(metrics, "auc", "AUC", "50% is chance, 100% is perfect"),
-        _rate(metrics, "eer", "EER", "where APCER and BPCER meet"),
+        _rate(metrics, "auc", "AUC, pooled", "50% is chance, 100% is perfect"),
+        _rate(metrics, "eer", "EER, pooled", "where the pooled APCER and BPCER meet"),
     ]
+
+
+def refusal_tables(metrics: Metrics) -> list[Table]:
+    """The refusals by reason, and the rates without them. No table where nothing was refused."""
+    refusals = metrics["refusals"]
+    if not refusals["by_reason"]:
+        return []
+
+    def shares(counts: Metrics) -> list[str]:
+        pairs = ((counts[key], metrics[key]) for key in ("num_live", "num_attack"))
+        return [f"{count:,} ({percent(count / total)})" if total else "n/a" for count, total in pairs]
+
+    reasons = sorted(refusals["by_reason"].items(), key=lambda item: -sum(item[1].values()))
+    rows = [[name, *shares(counts)] for name, counts in [("any reason", refusals), *reasons]]
+    keys = {"APCER, worst type": "apcer_max", "BPCER": "bpcer", "APCER, pooled": "apcer", "EER, pooled": "eer"}
+    rates = [[name, percent(metrics[key]), percent(metrics["judged"][key])] for name, key in keys.items()]
+    return [[["Refused for", "Live", "Attacks"], *rows], [["Figure", "With refusals", "Judged alone"], *rates]]
+
+
+def source_table(metrics: Metrics) -> Table:
+    """The main figures of each source."""
+    keys = {"ACER, worst": "acer_max", "ACER, pooled": "acer", "EER, pooled": "eer", "AUC, pooled": "auc"}
+    rows = ([name, *(percent(part[key]) for key in keys.values())] for name, part in metrics["by_source"].items())
+    return [["Source", *keys], *rows]
+
+
+def fixed_rate_table(metrics: Metrics) -> Table:
+    """What other thresholds would give."""
+    keys = {
+        "BPCER at that APCER, worst type": "bpcer_at_apcer_max",
+        "BPCER at that APCER, pooled": "bpcer_at_apcer",
+        "TPR at that FPR, pooled": "tpr_at_fpr",
+    }
+    rows = ([name, *map(percent, metrics[key].values())] for name, key in keys.items())
+    return [["Fixed rate", *map(percent, FIXED_RATES)], *rows]
+
+
+def describe_refusals(metrics: Metrics) -> str:
+    """How the rates count refusals, or nothing where there are none."""
+    refusals = metrics["refusals"]
+    if not refusals["by_reason"]:
+        return ""
+    return (
+        f"{refusals['num_live']:,} live and {refusals['num_attack']:,} attack presentations were refused. "
+        "The rates are a gate's: a refused live face is rejected, and a refused attack is stopped."
+    )
+
+
+def describe_intervals(metrics: Metrics) -> str:
+    """What the intervals take as independent."""
+    units = metrics["intervals"]["resampled_by"]
+    if units == ["subject"]:
+        return (
+            "Intervals are resampled by subject, so few people give a wide interval however many pictures they have."
+        )
+    which = "Where no subject is named, intervals" if "subject" in units else "No subject is named, so intervals"
+    unit = "frame or picture" if "video" not in units else "video, and each frame outside one,"
+    return (
+        f"{which} take each {unit if 'presentation' in units else 'video'} as independent. "
+        "If several show one person, the intervals are too narrow: fill in the subject column."
+    )
 
 
 def attack_rates(metrics: Metrics) -> list[Rate]:
