@@ -77,6 +77,16 @@ def test_the_worst_types_apcer_leads_and_the_pooled_one_is_called_so():
     assert ("APCER, pooled", 0.01) in indexed
 
 
+def test_refusals_and_the_bpcer_at_the_worst_types_apcer_are_given_where_the_record_has_them():
+    labels, scores = ["live", "live", "live", "live", "attack"], [0, 0, 0, 1, 0.9]
+    metrics = compute_metrics(labels, scores, threshold=0.5, reasons=["", "", "", "too_dark", ""])
+    card = render_card(settings(), {"calibration": {"metrics": metrics}})
+    assert "| 1.0% | 25.0% |" in card
+    assert "| too_dark | 1 | 0 |" in card
+    del metrics["refusals"], metrics["bpcer_at_apcer_max"]
+    assert "Refused as" not in render_card(settings(), {"calibration": {"metrics": metrics}})
+
+
 @pytest.mark.parametrize(
     ("groups", "phrase"),
     [
