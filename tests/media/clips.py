@@ -27,7 +27,7 @@ def numbered(index):
     """A red bottom, a moving texture and, on top, the number in black and white bars."""
     frame = np.full((64, 96, 3), (255, 0, 0), np.uint8)
     frame[:32] = np.repeat((index >> np.arange(12) & 1) * 255, 8)[:, None]
-    frame[32:48] = np.roll(_TEXTURE, index * 7, 1)
+    frame[32:48] = np.roll(_TEXTURE, index, 1)
     return frame
 
 

@@ -129,12 +129,23 @@ def test_a_second_in_small_pieces_is_an_error(clip):
         sampled(overwritten(content, packet_spans(content)[50:104:2]))
 
 
-@pytest.mark.parametrize("kind", ["h264.mp4", "mpeg4.mkv", "mjpeg.avi"])
+@pytest.mark.parametrize("kind", ["h264.mp4", "mpeg4.mkv", "mjpeg.avi", "vp8.webm"])
 def test_a_concealed_second_is_an_error(tmp_path, kind):
     content = write_clip(tmp_path, kind, 100, gop=1).read_bytes()
     halves = [((start + 3 * end) // 4, end) for start, end in packet_spans(content)[30:75]]
+    for noise in [False] if kind == "vp8.webm" else [False, True]:  # Any bytes are valid VP8.
+        with pytest.raises(MediaError, match="cannot be decoded"):
+            sampled(overwritten(content, halves, noise))
+
+
+@pytest.mark.parametrize("kind", ["h264.mp4", "h264.avi", "mpeg4.mkv", "vp8.webm"])
+def test_a_second_built_on_lost_key_frames_is_an_error(tmp_path, kind):
+    path = write_clip(tmp_path, kind, 100)
+    with av.open(path) as file:
+        is_key = [packet.is_keyframe for packet in file.demux() if packet.size]
+    keys = np.array(packet_spans(path.read_bytes()))[is_key]
     with pytest.raises(MediaError, match="cannot be decoded"):
-        sampled(overwritten(content, halves, noise=True))
+        sampled(overwritten(path.read_bytes(), keys[2:6]))
 
 
 def test_a_second_cut_out_is_an_error(clip):
@@ -148,6 +159,12 @@ def test_a_second_cut_out_is_an_error(clip):
 def test_one_bad_frame_is_passed_over(clip, bad):
     content = clip.read_bytes()
     assert len(sampled(overwritten(content, [packet_spans(content)[bad]]))) == 18
+
+
+@pytest.mark.parametrize("kind", ["h264.mp4", "mpeg4.mkv", "vp8.webm"])
+def test_one_bad_frame_far_from_a_key_frame_is_passed_over(tmp_path, kind):
+    content = write_clip(tmp_path, kind, 100, gop=250).read_bytes()
+    assert len(sampled(overwritten(content, [packet_spans(content)[21]]))) == 12
 
 
 def test_a_cut_video_is_an_error(clip, tmp_path):

@@ -43,6 +43,8 @@ _REORDERING = 16
 _SKIP_BEYOND = 125
 # A packet this short holds no picture, and only says "as before".
 _EMPTY_PACKET_BYTES = 8
+# These decoders take a packet whose end was wiped for a valid picture.
+_BLIND_TO_ZEROS = {"mjpeg", "vp8", "vp9"}
 
 
 class ClipFrame(NamedTuple):
@@ -158,13 +160,19 @@ def _check_losses(timeline: Timeline, lost: NDArray[np.float64]) -> None:
         )
 
 
+def _is_wiped(packet: bytes) -> bool:
+    # Webcams pad a JPEG with zeros after its end mark.
+    return packet.endswith(bytes(64)) and not packet.rstrip(b"\0").endswith(b"\xff\xd9")
+
+
 class _Decoder:
     """Decodes a track, gives each frame its number on the timeline, and notes which frames were whole."""
 
     def __init__(self, file: VideoFile, timeline: Timeline) -> None:
         self._file, self._timeline = file, timeline
         self._whole = np.zeros(len(timeline.ticks), bool)
-        self._saw_damage, self._delay = False, 0
+        self._failed = np.zeros(len(timeline.ticks), bool)  # In the order of the file.
+        self._saw_corrupt, self._delay = False, 0
         self._pixel_aspect = Fraction(1)
         self._matrix: NDArray[np.int32] | None = None
 
@@ -180,7 +188,7 @@ class _Decoder:
             if index >= len(self._whole) + _REORDERING:
                 raise MediaError("the video holds more frames than time stamps; encode it again")
             self._whole[index : index + 1] = not frame.is_corrupt
-            self._saw_damage |= frame.is_corrupt
+            self._saw_corrupt |= frame.is_corrupt
             yield index, frame
 
     def _decode(self, needed: NDArray[np.bool_] | None) -> Iterator[tuple[int, av.VideoFrame]]:
@@ -196,13 +204,15 @@ class _Decoder:
             for packet in self._file.packets(track):
                 if packet.stream is not track or not packet.size:
                     continue
-                is_needed = needed is None or needed[min(num_packets, len(needed) - 1)]
+                place = min(num_packets, len(self._failed) - 1)
+                is_needed = needed is None or needed[place]
+                self._failed[place] |= codec.name in _BLIND_TO_ZEROS and _is_wiped(bytes(packet))
                 num_packets += not packet.is_discard
                 if is_needed or is_running:
                     try:
                         frames = codec.decode(packet if is_needed else None)
                     except av.FFmpegError:
-                        frames, self._saw_damage = [], True
+                        frames, self._failed[place] = [], True
                     self._pixel_aspect = track.sample_aspect_ratio or codec.sample_aspect_ratio or Fraction(1)
                     # An AVI's stamps are those of its packets, which run ahead of its frames.
                     self._delay = codec.reorder_depth if self._file.container == "avi" else 0
@@ -214,14 +224,19 @@ class _Decoder:
                 yield from ((num_packets, frame) for frame in codec.decode(None))
 
     def lost(self) -> NDArray[np.bool_]:
-        """Mark the frames that came out corrupt, or not at all."""
-        lost = ~self._whole
+        """Mark the frames that came out corrupt, patched up or not at all."""
+        lost, sizes = ~self._whole | self._failed[self._timeline.packets], self._timeline.sizes
         lost_neighbours = np.convolve(lost, [1, 0, 1])[1:-1]
-        if self._saw_damage:
-            # Between two lost frames, only a key frame has anything to build on.
-            return lost | ((lost_neighbours == 2) & ~self._timeline.is_key)
-        # A sound stream has packets that show nothing: a hidden reference, a second field, an unchanged picture.
-        return lost & (lost_neighbours > 0) & (self._timeline.sizes > _EMPTY_PACKET_BYTES)
+        if not (self._saw_corrupt or self._failed.any()):
+            # A sound stream has packets that show nothing: a hidden reference, a second field, an unchanged picture.
+            return lost & (lost_neighbours > 0) & (sizes > _EMPTY_PACKET_BYTES)
+        # A frame has nothing to build on between two lost frames, or after a lost key frame or change of scene.
+        # Those are told by their size, since damage changes flags.
+        is_key = self._timeline.is_key & ~lost
+        key_size = np.median(sizes[is_key]) if is_key.any() else sizes.max()
+        is_base = is_key | (lost & (sizes > max(key_size / 2, 1.5 * np.median(sizes))))
+        base = np.maximum.accumulate(np.where(is_base, np.arange(len(lost)), 0))
+        return lost | lost[base] | ((lost_neighbours == 2) & ~is_key)
 
     def picture(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
         """Return RGB with square pixels, turned and mirrored by the track's display matrix."""
