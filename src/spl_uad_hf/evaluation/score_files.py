@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spl_uad_hf.data.labelling import label_entries
-from spl_uad_hf.data.listing import Entry, Listing
+from spl_uad_hf.data.listing import Entry, Listing, label_entries
 from spl_uad_hf.data.tables import column_name, read_table
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import FAMILIES
