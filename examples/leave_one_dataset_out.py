@@ -12,9 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
-from spl_uad_hf import TrainingSettings, train
+from spl_uad_hf import TrainingSettings, evaluate_model, train
 from spl_uad_hf.evaluation.summary import percent
-from spl_uad_hf.inference.evaluating import evaluate_model
 
 FIGURES = ("hter", "eer", "auc")
 

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from spl_uad_hf import SPLUADModel
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import TrainingError
-from spl_uad_hf.training import checkpoints, output
+from spl_uad_hf.training import checkpoints
 from spl_uad_hf.training.objective import Objective
 from tests.tiny import random_pairs, save_tiny_clip, write_toy_manifest
 from tests.training.weights import assert_same_weights
@@ -163,7 +163,7 @@ def test_a_run_that_is_stopped_while_its_model_is_moved_in_goes_on(quick_train, 
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(output, "move_content", move_some)
+        patch.setattr(checkpoints, "move_content", move_some)
         quick_train()
     model = quick_train(resume_from_checkpoint="latest")
     assert SPLUADModel.from_pretrained(tmp_path / "model").fusion == model.fusion
@@ -202,13 +202,15 @@ def test_a_second_run_in_the_same_folder_is_refused(quick_train, tmp_path):
 
 RECORD_EACH_PROCESS = """
 import os, runpy, sys
-import spl_uad_hf
+import spl_uad_hf, torch
 from safetensors.torch import save_file
 from spl_uad_hf.model.adapter.files import adapter_state
 
 def train(data, output_dir, *rest, original=spl_uad_hf.train):
     model = original(data, output_dir, *rest)
     save_file(adapter_state(model.encoder), f"{output_dir}-rank-{os.environ['RANK']}.safetensors")
+    backend = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
+    assert backend.options._timeout.total_seconds() > 3600, "a process may wait for hours while faces are found"
     return model
 
 spl_uad_hf.train = train

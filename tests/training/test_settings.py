@@ -67,6 +67,9 @@ def test_a_file_that_extends_nothing_has_the_default_recipe_underneath(tmp_path)
     (tmp_path / "mine.yaml").write_text("batch_size: 16\n")
     expected = TrainingSettings.from_recipe(batch_size=16)
     assert TrainingSettings.from_recipe(tmp_path / "mine.yaml") == replace(expected, recipe="mine")
+    (tmp_path / "mine.yaml").write_text("extends:\nbatch_size: 16\n")
+    with pytest.raises(SettingsError, match="Choose one of"):
+        TrainingSettings.from_recipe(tmp_path / "mine.yaml")
 
 
 def test_a_repeated_key_is_refused_with_its_line(tmp_path):

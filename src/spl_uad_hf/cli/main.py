@@ -39,6 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # On Windows, a pipe or a file gets the local code page, which cannot hold every file's name.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")  # In a log file, they are noise.
     name = _overview().parse_args(arguments[:1]).command
     command = import_module(f"spl_uad_hf.cli.{name}")
     parser = ArgumentParser(prog=f"spl-uad {name}", description=COMMANDS[name])

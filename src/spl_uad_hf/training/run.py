@@ -26,13 +26,19 @@ from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.storage import output_path
 from spl_uad_hf.training.batches import Parts
 from spl_uad_hf.training.building import build_model
-from spl_uad_hf.training.checkpoints import Progress, find_checkpoint, stored_identity
+from spl_uad_hf.training.checkpoints import (
+    LOGS_FOLDER,
+    Progress,
+    claimed,
+    find_checkpoint,
+    staged_model,
+    stored_identity,
+)
 from spl_uad_hf.training.classes import rows_to_learn_from, with_public_names, with_types_of
 from spl_uad_hf.training.frozen import FeatureCache
 from spl_uad_hf.training.hardware import choose_precision
 from spl_uad_hf.training.loop import Loop
 from spl_uad_hf.training.objective import Objective
-from spl_uad_hf.training.output import LOGS_FOLDER, claimed, staged_model
 from spl_uad_hf.training.record import run_identity, training_record
 from spl_uad_hf.training.sampler import BalancedSampler
 from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings

@@ -186,10 +186,9 @@ def _read_recipe(path: Path) -> tuple[str | None, dict[str, Any]]:
     values = read_yaml(path)
     if not isinstance(values, dict):
         raise SettingsError(f"The recipe {path} must list settings, one `name: value` a line.")
-    base = values.pop("extends", None)
-    if base is not None and base not in recipe_names():
-        raise SettingsError(f"The recipe {path} extends {base!r}. Choose one of {names}.")
-    return base, _checked(values, f"The recipe {path}")
+    if "extends" in values and values["extends"] not in recipe_names():
+        raise SettingsError(f"The recipe {path} extends {values['extends'] or ''!r}. Choose one of {names}.")
+    return values.pop("extends", None), _checked(values, f"The recipe {path}")
 
 
 def _settings_after(model: str) -> dict[str, Any]:
