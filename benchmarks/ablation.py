@@ -14,8 +14,8 @@ from jsonargparse import auto_cli
 from probes import Probe
 
 from spl_uad_hf import SPLUADModel, TrainingSettings, load_faces, train
+from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.model.architecture import Architecture, values_of
-from spl_uad_hf.model.features import shared_names
 from spl_uad_hf.storage import atomic_file
 
 NO_CAA = {"cue_share": 0}
@@ -74,8 +74,8 @@ def main(
     probes: dict[tuple[Any, ...], Probe] = {}
 
     def probe(split: str, model: SPLUADModel) -> Probe:
-        shape = model.architecture
-        key = split, model.crop, shape.num_blocks, shape.first_prompted_block, *shared_names(shape)
+        with_plain = bool(model.config.image_consistency_weight)
+        key = split, model.crop, *(model.trunk(family).name(with_plain) for family in FAMILIES)
         if key not in probes:
             empty = Probe(model, feature_cache)
             probes[key] = (

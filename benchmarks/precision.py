@@ -8,13 +8,12 @@ of attention and of the activation, is rounded to bfloat16, and the products are
 
 import argparse
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from datasets import Dataset
-from torch import Tensor
+from torch import Tensor, nn
 
 from spl_uad_hf import SPLUADModel, compute_metrics
 from spl_uad_hf.data.loading import load_split
@@ -25,8 +24,8 @@ from spl_uad_hf.inference.runtime import Runtime
 from spl_uad_hf.inference.score_table import ScoreTable
 from spl_uad_hf.inference.scoring import score_rows
 from spl_uad_hf.inference.torch_runtime import TorchRuntime
-from spl_uad_hf.model.arithmetic import Arithmetic
-from spl_uad_hf.model.towers import Linear
+from spl_uad_hf.model.blocks import Block, attend
+from spl_uad_hf.model.freezing import Arithmetic, linear_of
 
 QUICK_PICTURES = 24
 
@@ -35,18 +34,20 @@ def rounded(tensor: Tensor) -> Tensor:
     return tensor.bfloat16().float()
 
 
-@dataclass(frozen=True)
-class RoundingLinear(Linear):
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return rounded(super().__call__(rounded(inputs)))
+class RoundingLinear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return rounded(super().forward(rounded(inputs)))
 
 
 class EmulatedBfloat16(Arithmetic):
-    def linear(self, layer: Linear) -> Linear:
-        return RoundingLinear(rounded(layer.weight), None if layer.bias is None else rounded(layer.bias))
+    def linear(self, layer: nn.Linear) -> nn.Module:
+        return linear_of(rounded(layer.weight), None if layer.bias is None else rounded(layer.bias), RoundingLinear)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, num_heads: int) -> Tensor:
-        return super().attend(queries, rounded(keys), rounded(values), num_heads)
+    def convert(self, block: Block) -> Block:
+        def attend_rounded(queries: Tensor, keys: Tensor, values: Tensor, num_heads: int) -> Tensor:
+            return attend(queries, rounded(keys), rounded(values), num_heads)
+
+        return super().convert(block).changed(attend=attend_rounded)
 
 
 def score(runtime: Runtime, dataset: Dataset, name: str) -> pd.DataFrame:

@@ -12,10 +12,10 @@ from tqdm import tqdm
 from spl_uad_hf import SPLUADModel, compute_metrics
 from spl_uad_hf.data.rows import read_frame
 from spl_uad_hf.fusion import THRESHOLD
-from spl_uad_hf.labels import LABELS, LIVE
+from spl_uad_hf.labels import FAMILIES, LABELS, LIVE
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
 from spl_uad_hf.training.cues.catalogue import CUES
-from spl_uad_hf.training.frozen import FeatureCache, Shot, frozen_features, pixel_shot
+from spl_uad_hf.training.frozen import CachedFaces, Face, FeatureCache, pixel_face
 from spl_uad_hf.training.scenes import first_scene
 from spl_uad_hf.training.settings import Augmentation
 from spl_uad_hf.training.views import View
@@ -24,21 +24,22 @@ BATCH_SIZE = 16
 
 
 class Probe:
-    """Labelled pictures, for any model whose frozen features are among those of `reference`."""
+    """Labelled pictures, for any model whose frozen features are those of `reference`."""
 
     def __init__(self, reference: SPLUADModel, feature_cache: Path) -> None:
         self.reference = reference
         self.cache = FeatureCache(feature_cache, reference, "no", torch.float32)
-        self.shots: list[Shot] = []
+        self.faces: list[Face] = []
         self.owners: list[int] = []
         self.columns: dict[str, list[Any]] = {"labels": [], "attack_types": [], "sources": []}
 
     def add(self, crops: Sequence[np.ndarray], label: str, attack_type: str | None, source: str | None) -> None:
         """Add one picture, as the crops of its faces."""
         for pixels in to_pixel_values(crops, self.reference.crop):
-            shot = pixel_shot(pixels, self.cache)
-            features = frozen_features(self.reference, [shot], self.cache)
-            self.shots.append(Shot(shot.key, features={name: tensor[0] for name, tensor in features.items()}))
+            face = pixel_face(pixels)
+            for family in FAMILIES:
+                CachedFaces([face], self.reference.device, self.cache).through(self.reference.trunk(family))
+            self.faces.append(Face(face.key))
             self.owners.append(len(self.columns["labels"]))
         for column, value in zip(self.columns.values(), (label, attack_type, source), strict=True):
             column.append(value)
@@ -65,10 +66,8 @@ class Probe:
     @torch.no_grad()
     def measure(self, model: SPLUADModel) -> dict[str, Any]:
         """Return the metrics at the model's own threshold, with the worst face deciding each picture."""
-        branches, logits = model.eval().branches().values(), []
-        for start in range(0, len(self.shots), BATCH_SIZE):
-            shared = frozen_features(model, self.shots[start : start + BATCH_SIZE], None)
-            logits.append(torch.stack([branch(shared).log_odds for branch in branches], dim=-1).cpu())
+        batches = (self.faces[start : start + BATCH_SIZE] for start in range(0, len(self.faces), BATCH_SIZE))
+        logits = [model.eval()(CachedFaces(own, model.device, self.cache)).branch_logits.cpu() for own in batches]
         scores = np.zeros(len(self.columns["labels"]))
         np.maximum.at(scores, self.owners, model.fusion.attack_scores(torch.cat(logits).numpy()))
         return compute_metrics(scores=scores, threshold=THRESHOLD, intervals=False, **self.columns)

@@ -64,7 +64,10 @@ def literal(folder: Path) -> Job:
     from spl_uad_hf import SPLUADModel
 
     model = SPLUADModel.from_pretrained(folder)
-    vectors = {family: branch.class_vectors for family, branch in model.branches().items()}
+    heads = {family: branch.head for family, branch in model.branches().items()}
+    vectors = {
+        family: (head.class_features[1:] - head.class_features[0]) / head.temperature for family, head in heads.items()
+    }
     return torch.inference_mode()(
         lambda pixels: speed_literal.branch_logits(model, vectors, torch.from_numpy(pixels)).numpy()
     )
@@ -89,7 +92,7 @@ def training_step(folder: Path, is_literal: bool) -> Job:
     from spl_uad_hf.labels import FAMILIES, UNKNOWN_FAMILY
     from spl_uad_hf.model.losses import UNKNOWN_TYPE
     from spl_uad_hf.training.batches import Part, Sample
-    from spl_uad_hf.training.frozen import Shot
+    from spl_uad_hf.training.frozen import Face
     from spl_uad_hf.training.objective import Objective
 
     model = SPLUADModel.from_pretrained(folder, is_trainable=True).train()
@@ -103,11 +106,11 @@ def training_step(folder: Path, is_literal: bool) -> Job:
             loss = speed_literal.loss(model, pixels, torch.tensor(families) != UNKNOWN_FAMILY, torch.tensor(families))
         else:
             samples = [
-                Sample(Shot(str(row), pixels[row]), family != UNKNOWN_FAMILY, family, UNKNOWN_TYPE)
+                Sample(Face(str(row), pixel_values[row]), family != UNKNOWN_FAMILY, family, UNKNOWN_TYPE)
                 for row, family in enumerate(families)
             ]
             with torch.autocast("cpu", enabled=mixed):
-                loss = objective(lambda: Part(samples, [], len(samples)))
+                loss = objective(Part(samples, [], len(samples)))
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

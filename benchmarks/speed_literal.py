@@ -8,8 +8,9 @@ from torch.nn import functional
 
 from spl_uad_hf import SPLUADModel
 from spl_uad_hf.labels import FAMILIES, LIVE
+from spl_uad_hf.model.backbones.base import TextTower
 from spl_uad_hf.model.descriptions import attack_types
-from spl_uad_hf.model.towers import text_tower
+from spl_uad_hf.model.prompts import run_text_tower
 
 
 def plain_features(model: SPLUADModel, pixels: Tensor) -> Tensor:
@@ -41,10 +42,10 @@ def loss(model: SPLUADModel, pixels: Tensor, is_attack: Tensor, families: Tensor
         plain = plain_features(model, pixels)
     for number, family in enumerate(FAMILIES):
         image, text = prompted_features(model, family, pixels), _padded_text_features(model, family)
-        log_odds = _log_mean_exp(model.encoder.logit_scale.exp() * image @ (text[1:] - text[0]).T)
+        log_p = (model.encoder.logit_scale.exp() * image @ text.T).log_softmax(-1)
         text_drift = functional.l1_loss(text, model.encoder.text_model.branch(family).embeddings_of(family))
         losses = (
-            functional.binary_cross_entropy_with_logits(log_odds, is_attack.float(), reduction="none")
+            -torch.where(is_attack, log_p[:, 1:].logsumexp(-1), log_p[:, 0])
             + settings.image_consistency_weight * (image - plain).abs().mean(-1)
             + settings.text_consistency_weight * text_drift
         )
@@ -53,11 +54,11 @@ def loss(model: SPLUADModel, pixels: Tensor, is_attack: Tensor, families: Tensor
 
 
 def _padded_text_features(model: SPLUADModel, family: str) -> Tensor:
-    text, tower = model.encoder.text_model.branch(family), text_tower(model.encoder.text_model.base_layer)
+    text, tower = model.encoder.text_model.branch(family), TextTower.of(model.encoder.text_model)
     descriptions = model.settings.descriptions
     ids, mask = text.tokens_of([descriptions[family][kind][0] for kind in (LIVE, *attack_types(descriptions, family))])
     padding = (0, tower.max_tokens - text.num_slots - ids.shape[1])
-    _, pooled = text(tower, functional.pad(ids, padding), functional.pad(mask, padding))
+    _, pooled = run_text_tower(tower, functional.pad(ids, padding), functional.pad(mask, padding), text())
     return functional.normalize(model.encoder.text_projection(pooled), dim=-1)
 
 

@@ -49,6 +49,11 @@ class Fusion:
                 "Train it with `spl-uad train`, or fit a threshold with `spl-uad calibrate`."
             )
 
+    def terms(self) -> list[tuple[int, float, float]]:
+        """Return (column, scale, bias) of each branch that is on: `s = logsumexp(scale * z[column] + bias)`."""
+        columns = map(FAMILIES.index, self.branches)
+        return [(column, self.scales[column], self.biases[column] - self.offset) for column in columns]
+
     def branch_log_odds(self, branch_logits: ArrayLike) -> NDArray[np.float64]:
         """Calibrate raw logits (..., 2), so that 0 is the operating point. A branch that is off gives -inf."""
         raw = np.asarray(branch_logits, dtype=np.float64)

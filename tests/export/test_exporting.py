@@ -90,7 +90,7 @@ def test_a_pair_keeps_its_prompts_its_licence_and_its_branch_switched_off(tiny_p
 
 def test_a_graph_with_other_logits_is_not_exported(exports, trained_model, tmp_path, monkeypatch):
     other = shake(SPLUADModel.from_pretrained(trained_model))
-    other.fusion = Fusion(threshold_source="made up")
+    other.fusion = open_runtime(exports["fp32"]).fusion
     other.save_pretrained(tmp_path / "other")
     monkeypatch.setattr(graph, "write_graph", lambda _, __, path: shutil.copy(exports["fp32"] / "model.onnx", path))
     with pytest.raises(ModelError, match="differ from torch's"):

@@ -6,7 +6,7 @@ from torch.nn import functional
 from spl_uad_hf import SPLUADModel
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.backbones import load_backbone, load_tokenizer
-from spl_uad_hf.model.windows import face_windows, pool_windows
+from spl_uad_hf.model.readout import face_windows, pool_windows
 from tests.model.literal import literal_branch_logits
 from tests.tiny import random_pixels, shake
 

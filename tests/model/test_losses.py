@@ -8,21 +8,27 @@ from spl_uad_hf.model.branch import BranchOutput
 from spl_uad_hf.model.losses import Targets, sample_losses
 
 
+def log_p(weight):
+    """Equation 1, where live has the logit 0 and each of six types the logit 1."""
+    return math.log(weight / (1 + 6 * math.e))
+
+
 @pytest.mark.parametrize(
     ("loss", "of_live", "of_print", "of_untyped", "of_no_family"),
     [
+        ("cross_entropy", -log_p(1), -log_p(math.e), *[-log_p(6 * math.e)] * 2),
         ("logistic", math.log(1 + math.e), math.log(1 + 6 / math.e), *[math.log(1 + 1 / math.e)] * 2),
         ("squared", 6 * 7**2 / 24, 5**2 / 24, *[(math.log(6) - 5) ** 2 / 24] * 2),
     ],
 )
 def test_each_kind_of_face_costs_what_the_manual_says(tiny_clip, loss, of_live, of_print, of_untyped, of_no_family):
     weights = {"text_consistency_weight": 0, "image_consistency_weight": 0}
-    branch = SPLUADModel.from_backbone(tiny_clip, loss=loss, **weights).branch("physical")
-    output = BranchOutput(torch.ones(4, 6), torch.zeros(4, 32))
+    model = SPLUADModel.from_backbone(tiny_clip, loss=loss, **weights)
+    branch, output = model.branches()["physical"], BranchOutput(torch.ones(4, 6), torch.zeros(4))
     targets = Targets(
         torch.tensor([False, True, True, True]),
         torch.tensor([-1, 0, 0, -1]),
         torch.tensor([-1, branch.types.index("print"), -1, -1]),
     )
-    losses = sample_losses({"physical": branch}, lambda *_: output, {}, targets)
+    losses = sample_losses({"physical": branch}, {"physical": output}, targets, model.settings)
     assert losses.tolist() == pytest.approx([of_live, of_print, of_untyped, of_no_family], abs=1e-5)

@@ -105,7 +105,7 @@ def test_a_score_does_not_depend_on_the_batch(model):
 def test_constants_are_kept_until_any_weight_changes(model):
     pixels = random_pixels(2)
     first, state = model(pixels).branch_logits, copy.deepcopy(model.state_dict())
-    assert model.branches() is model.branches()
+    assert model.branches()["physical"] is model.branches()["physical"]
     for tower in (model.encoder.text_model, model.encoder.vision_model):
         before = model(pixels).branch_logits
         tower.branch("physical").context.weight.data.neg_()

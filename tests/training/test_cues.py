@@ -13,7 +13,7 @@ from spl_uad_hf.model.descriptions import attack_types
 from spl_uad_hf.model.losses import Targets, sample_losses
 from spl_uad_hf.training.batches import Part, Sample
 from spl_uad_hf.training.cues.catalogue import CUES
-from spl_uad_hf.training.frozen import Shot
+from spl_uad_hf.training.frozen import Face
 from spl_uad_hf.training.objective import Objective
 from tests.tiny import random_pairs
 
@@ -40,23 +40,21 @@ def test_a_swap_shows_on_a_face_that_has_no_detail_to_lose():
 
 def test_the_candidate_that_looks_most_live_is_trained_on(trained_model):
     model, pixels = SPLUADModel.from_pretrained(trained_model), random_pairs(5)
-    live, *candidates = (Sample(Shot(str(row), face), row > 0, 1, 0) for row, face in enumerate(pixels))
+    live, *candidates = (Sample(Face(str(row), face.numpy()), row > 0, 1, 0) for row, face in enumerate(pixels))
     objective = Objective(model, ["digital"], None)
     hardest = candidates[model(pixels[1:]).branch_logits[:, 1].argmin()]
-    torch.testing.assert_close(
-        objective(lambda: Part([live], [candidates], 2)), objective(lambda: Part([live, hardest], [], 2))
-    )
+    torch.testing.assert_close(objective(Part([live], [candidates], 2)), objective(Part([live, hardest], [], 2)))
 
 
 def test_simulated_and_real_types_never_learn_from_each_others_attacks(trained_model):
     model = SPLUADModel.from_pretrained(trained_model)
-    names, branch = attack_types(model.settings.descriptions, "digital"), model.branch("digital")
-    output = branch(model.shared_features(random_pairs(2)))
+    names, branch = attack_types(model.settings.descriptions, "digital"), model.branches()["digital"]
+    output = branch(branch.trunk(random_pairs(2)))
     output.type_logits.zero_().requires_grad_()
     targets = Targets(
         torch.tensor([True, True]), torch.tensor([1, 1]), torch.tensor([names.index("simulated_blend"), -1])
     )
-    sample_losses({"digital": branch}, lambda *_: output, {}, targets).sum().backward()
+    sample_losses({"digital": branch}, {"digital": output}, targets, model.settings).sum().backward()
     taught = [{name for name, gradient in zip(names, row, strict=True) if gradient} for row in output.type_logits.grad]
     assert taught == [{"simulated_blend"}, {name for name in names if not name.startswith("simulated_")}]
 

@@ -6,9 +6,10 @@ import pytest
 import torch
 from PIL import Image
 
-from spl_uad_hf import Detector, SPLUADModel, load_faces
+from spl_uad_hf import Detector, load_faces
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.model.backbones import load_backbone
+from spl_uad_hf.model.branch import Trunk
 from tests.tiny import TOY_LABELS, random_pairs, toy_picture, write_toy_manifest
 from tests.training.weights import adapter_weights, assert_same_weights
 
@@ -33,7 +34,8 @@ def test_a_tiny_clip_learns_both_families(quick_train, tmp_path, seed):
 
 
 def test_prompts_alone_learn_both_families(quick_train, tmp_path):
-    quick_train(recipe="paper", max_steps=40, cue_share=0, text_consistency_weight=1, image_consistency_weight=1)
+    weights = {"text_consistency_weight": 1, "image_consistency_weight": 1}
+    quick_train(recipe="paper", max_steps=100, eval_steps=100, cue_share=0, **weights)
     assert accuracy(tmp_path / "model") >= 0.9
 
 
@@ -98,7 +100,7 @@ def test_a_warm_feature_cache_gives_the_weights_of_a_cold_one(quick_train, tmp_p
         cold(random_pairs(4)).branch_logits, uncached(random_pairs(4)).branch_logits, atol=0.2, rtol=0
     )
     with monkeypatch.context() as patch:
-        patch.delattr(SPLUADModel, "shared_features")
+        patch.delattr(Trunk, "own_pixels")
         quick_train("warm", **options)
     assert_same_weights(tmp_path / "cold", tmp_path / "warm")
 

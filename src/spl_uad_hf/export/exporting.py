@@ -3,7 +3,6 @@
 import logging
 import os
 from importlib.util import find_spec
-from pathlib import Path
 from typing import get_args
 
 from spl_uad_hf.errors import SettingsError
@@ -40,7 +39,7 @@ def export_model(
     if find_spec("torch") is None:
         raise SettingsError("Exporting needs torch. In the project's folder, run: pip install '.[onnx]'")
     require_extra("Exporting", "onnx", "onnxscript", "onnxruntime")
-    require_empty(Path(output_dir))
+    output_dir = require_empty(output_dir)
     source = resolve_model(model, revision, token)
     refuse_export(source, "exported again")
     seen = read_seen(source)
@@ -50,15 +49,14 @@ def export_model(
 
     from spl_uad_hf.export.checking import check_export
     from spl_uad_hf.export.graph import write_graph
-    from spl_uad_hf.model.adapter.config import DetectorSettings
-    from spl_uad_hf.model.adapter.files import adapter_digest
     from spl_uad_hf.model.architecture import values_of
     from spl_uad_hf.model.auto import SPLUADModel
+    from spl_uad_hf.model.configuration import DetectorSettings
 
     loaded = SPLUADModel.from_pretrained(source, dtype=torch.float32, token=token)
     loaded.fusion.require_calibration()
-    record = record_for_weights(loaded.record, adapter_digest(loaded.encoder))
-    with atomic_folder(Path(output_dir)) as folder:
+    record = record_for_weights(loaded.record, loaded.weights_digest)
+    with atomic_folder(output_dir) as folder:
         logger.info("Exporting in %s.", precision)
         write_graph(loaded, precision, folder / ONNX_FILE)
         write_papers(folder, values_of(loaded.settings, DetectorSettings), loaded.crop, record, precision)

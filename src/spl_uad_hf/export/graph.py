@@ -14,9 +14,8 @@ from torch import Tensor, nn
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.export.int8 import Int8Arithmetic
 from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS, PIXEL_VALUES, Precision
-from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.model.auto import SPLUADModel
-from spl_uad_hf.model.network import FrozenNetwork
+from spl_uad_hf.model.freezing import FrozenModel
 
 OPSET = 20
 MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file is a little higher.
@@ -25,18 +24,11 @@ MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file is a little higher.
 class _Graph(nn.Module):
     def __init__(self, model: SPLUADModel, precision: Precision) -> None:
         super().__init__()
-        width = model.encoder.config.vision_config.hidden_size
-        is_read_out = bool(model.architecture.readout_blocks or model.architecture.patch_block)
-        self.network = FrozenNetwork(model, Int8Arithmetic(width, is_read_out) if precision == "int8" else None)
-        self.fusion = model.fusion
+        self.model = FrozenModel(model, Int8Arithmetic(model) if precision == "int8" else None)
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:
-        logits, fusion = self.network(pixel_values), self.fusion
-        calibrated = [
-            logits[:, number] * fusion.scales[number] + (fusion.biases[number] - fusion.offset)
-            for number in map(FAMILIES.index, fusion.branches)
-        ]
-        return logits, torch.stack(calibrated, dim=-1).logsumexp(-1).sigmoid()
+        output = self.model(pixel_values)
+        return output.branch_logits, output.logits[:, 1].sigmoid()
 
 
 def write_graph(model: SPLUADModel, precision: Precision, path: Path) -> None:

@@ -6,14 +6,18 @@ token then looks like unit Gaussian noise, and one fixed scale fits all of them,
 layers of a block that follow no LayerNorm scale each token by itself. No scale depends on another face.
 """
 
-from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.onnx.ops import symbolic
 
-from spl_uad_hf.model.arithmetic import Arithmetic
-from spl_uad_hf.model.towers import Block, Linear, Norm
+from spl_uad_hf.labels import FAMILIES
+from spl_uad_hf.model.backbones.base import ImageTower
+from spl_uad_hf.model.blocks import Block, Step
+from spl_uad_hf.model.freezing import Arithmetic, linear_of
+from spl_uad_hf.model.modeling import SPLUADModel
+from spl_uad_hf.model.prompts import Norm
 
 NORMED_RANGE = 4.0  # In standard deviations: about where rounding and clipping together cost least.
 CENTRED_ZERO = 128
@@ -23,62 +27,46 @@ _TINY = 1e-12
 
 
 class Int8Arithmetic(Arithmetic):
-    """For an image tower of this width.
+    """Swaps a model's linear layers for quantised ones.
 
-    With `is_read_out`, each MLP's second layer stays in float: a readout of the middle blocks magnifies small changes
-    in them, and most of those come from that layer.
+    In a model that reads its middle blocks, each MLP's second layer stays in float: the readout magnifies small
+    changes in them, and most of those come from that layer.
     """
 
-    def __init__(self, width: int, is_read_out: bool = False) -> None:
+    def __init__(self, model: SPLUADModel) -> None:
         super().__init__()
-        self.is_read_out = is_read_out
-        self.rotation = mean_keeping_rotation(width)
+        own = [model.encoder.vision_model.branch(family).architecture for family in FAMILIES]
+        self.is_read_out = any(each.readout_blocks or each.patch_block for each in own)
+        self.rotation = mean_keeping_rotation(ImageTower.of(model.encoder.vision_model).width)
+        self.encode = partial(torch.matmul, other=self.rotation)
+        self.decode = partial(torch.matmul, other=self.rotation.T)
 
-    def prepare(self, block: Block) -> Block:
-        return block._replace(
-            attention_norm=_without_weights(block.attention_norm),
-            query=self._reader(block.query, block.attention_norm),
-            key=self._reader(block.key, block.attention_norm),
-            value=self._value_reader(block.value, block.attention_norm),
-            output=self._writer(block.output, block.attention_gain, CENTRED_ZERO),
+    def convert(self, block: Block) -> Block:
+        attention_norm, mlp = block.attention_norm, block.mlp
+        expand = _FixedScaleLinear(*self._reading(mlp.fc1, block.mlp_norm))
+        contract = self._writer(mlp.fc2, block.mlp_scale, None if self.is_read_out else GELU_ZERO)
+        return block.changed(
+            attention_norm=_without_weights(attention_norm),
+            query=_FixedScaleLinear(*self._reading(block.query, attention_norm)),
+            key=_FixedScaleLinear(*self._reading(block.key, attention_norm)),
+            value=_MeanCorrectedLinear(*self._reading(block.value, attention_norm)),
+            attend=_attend,
+            output=self._writer(block.output, block.attention_scale, CENTRED_ZERO),
             mlp_norm=_without_weights(block.mlp_norm),
-            expand=self._reader(block.expand, block.mlp_norm),
-            contract=self._writer(block.contract, block.mlp_gain, None if self.is_read_out else GELU_ZERO),
-            attention_gain=None,
-            mlp_gain=None,
+            mlp=nn.Sequential(expand, mlp.activation_fn, contract),
+            attention_scale=None,
+            mlp_scale=None,
         )
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, num_heads: int) -> Tensor:
-        inputs, attributes = (queries, keys, values), {"num_heads": num_heads}
-        name = "com.microsoft::MultiHeadAttention"
-        return symbolic(name, inputs, attributes, dtype=queries.dtype, shape=queries.shape, version=1)  # type: ignore[arg-type]
+    def _reading(self, layer: nn.Linear, norm: Norm) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a layer that reads the stream through a LayerNorm, and takes over its weights."""
+        return (layer.weight * norm.weight) @ self.rotation, layer(norm.bias)
 
-    def encode(self, hidden: Tensor) -> Tensor:
-        return hidden @ self.rotation
-
-    def decode(self, hidden: Tensor) -> Tensor:
-        return hidden @ self.rotation.T
-
-    def _reader(self, layer: Linear, norm: Norm) -> Linear:
-        """A layer that reads the stream through a LayerNorm, whose weights it takes over."""
-        weight, scales = quantise_weight((layer.weight * norm.weight) @ self.rotation)
-        return _FixedScaleLinear(weight, layer(norm.bias), scales)
-
-    def _value_reader(self, layer: Linear, norm: Norm) -> Linear:
-        """Attention averages values, which leaves the error that they share. So the mean token gets 8 more bits."""
-        exact = (layer.weight * norm.weight) @ self.rotation
-        weight, scales = quantise_weight(exact)
-        rest, rest_scales = quantise_weight(exact - (weight * scales).T)
-        return _MeanCorrectedLinear(weight, layer(norm.bias), scales, _FixedScaleLinear(rest, None, rest_scales))
-
-    def _writer(self, layer: Linear, gain: Tensor | None, zero: int | None) -> Linear:
+    def _writer(self, layer: nn.Linear, scale: Step | None, zero: int | None) -> nn.Module:
         """A layer that adds to the stream. With no zero point, it stays in float."""
-        rotation = self.rotation if gain is None else gain[:, None] * self.rotation
-        exact = Linear(rotation.T @ layer.weight, None if layer.bias is None else layer.bias @ rotation)
-        if zero is None:
-            return exact
-        weight, scales = quantise_weight(exact.weight)
-        return _TokenScaleLinear(weight, exact.bias, scales, zero)
+        rotation = self.rotation if scale is None else scale(self.rotation.T).T
+        weight, bias = rotation.T @ layer.weight, None if layer.bias is None else layer.bias @ rotation
+        return linear_of(weight, bias) if zero is None else _TokenScaleLinear(weight, bias, zero)
 
 
 def mean_keeping_rotation(width: int) -> Tensor:
@@ -100,34 +88,44 @@ def quantise_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
     return (weight.T / scales).round().to(torch.int8).contiguous(), scales
 
 
-@dataclass(frozen=True)
-class _FixedScaleLinear(Linear):
-    scales: Tensor
+class _FixedScaleLinear(nn.Module):
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        (self.weight, self.scales), self.bias = quantise_weight(weight), bias
 
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         return _multiply(inputs, NORMED_RANGE / 127, CENTRED_ZERO, self.weight, self.scales, self.bias)
 
 
-@dataclass(frozen=True)
 class _MeanCorrectedLinear(_FixedScaleLinear):
-    rounding_error: Linear
+    """Attention averages values, which leaves the error that they share. So the mean token gets 8 more bits."""
 
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__(weight, bias)
+        self.rounding_error = _FixedScaleLinear(weight - (self.weight * self.scales).T, None)
+
+    def forward(self, inputs: Tensor) -> Tensor:
         count = inputs.shape[-2]
         mean = torch.full((1, count), 1 / count) @ inputs  # ONNX Runtime's ReduceMean is slower.
-        return super().__call__(inputs) + self.rounding_error(mean)
+        return super().forward(inputs) + self.rounding_error(mean)
 
 
-@dataclass(frozen=True)
-class _TokenScaleLinear(Linear):
-    scales: Tensor
-    zero: int
+class _TokenScaleLinear(nn.Module):
+    def __init__(self, weight: Tensor, bias: Tensor | None, zero: int) -> None:
+        super().__init__()
+        (self.weight, self.scales), self.bias, self.zero = quantise_weight(weight), bias, zero
 
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         above, below = inputs.amax(-1, keepdim=True) / (255 - self.zero), inputs.amin(-1, keepdim=True) / -self.zero
         steps = torch.maximum(above, below).clamp_min(_TINY)
         outputs = _multiply(inputs * (1 / steps), 1.0, self.zero, self.weight, self.scales, None) * steps
         return outputs if self.bias is None else outputs + self.bias
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, num_heads: int) -> Tensor:
+    inputs, attributes = (queries, keys, values), {"num_heads": num_heads}
+    name = "com.microsoft::MultiHeadAttention"
+    return symbolic(name, inputs, attributes, dtype=queries.dtype, shape=queries.shape, version=1)  # type: ignore[arg-type]
 
 
 def _multiply(inputs: Tensor, step: float, zero: int, weight: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:

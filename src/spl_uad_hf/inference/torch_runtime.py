@@ -1,5 +1,6 @@
 """A `SPLUADModel` as a `Runtime`."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,16 +8,17 @@ import torch
 from numpy.typing import NDArray
 
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.model.arithmetic import Arithmetic
 from spl_uad_hf.model.auto import SPLUADModel
-from spl_uad_hf.model.network import FrozenNetwork
+from spl_uad_hf.model.branch import CPU_CHUNK
+from spl_uad_hf.model.freezing import Arithmetic, FrozenModel
+from spl_uad_hf.model.pretrained import one_device
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-CPU_CHUNK = 2  # More faces at once fall out of the processor's cache, and run slower.
+_IMPORTED_BY = os.getpid()
 
 
 class TorchRuntime:
-    """Scores faces with the model as it is now. Later training of the model needs a new runtime.
+    """Scores faces with the model as it is now, and leaves it unchanged. Later training needs a new runtime.
 
     Args:
         model: On the device where it is to run.
@@ -24,30 +26,29 @@ class TorchRuntime:
     """
 
     def __init__(self, model: SPLUADModel, arithmetic: Arithmetic | None = None) -> None:
+        _survive_fork()
         self.crop, self.quality, self.fusion, self.device = model.crop, model.quality, model.fusion, model.device
-        self._network = FrozenNetwork(model, arithmetic)
+        self._model = FrozenModel(model, arithmetic)
 
     @classmethod
     def open(cls, folder: Path, device: str | None, dtype: str, token: str | bool | None = None) -> "TorchRuntime":
         if dtype not in DTYPES:
             raise SettingsError(f"dtype is {dtype!r}. Choose one of {', '.join(DTYPES)}.")
-        target = choose_device(device)
+        _survive_fork()
+        target = one_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         # Opened in float32: the text features and the readout cost next to nothing, and stay exact.
         model = SPLUADModel.from_pretrained(folder, dtype=torch.float32, token=token)
         return cls(model.to(target), Arithmetic(DTYPES[dtype]))
 
     @torch.inference_mode()
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
+        _survive_fork()
         pixels = torch.tensor(pixel_values, device=self.device)
         chunks = pixels.split(CPU_CHUNK) if self.device.type == "cpu" else [pixels]
-        return torch.cat([self._network(chunk) for chunk in chunks]).cpu().numpy()
+        return torch.cat([self._model(chunk).branch_logits for chunk in chunks]).cpu().numpy()
 
 
-def choose_device(name: str | None) -> torch.device:
-    """Return the named device, by default CUDA where there is one."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise SettingsError(f"The device {name!r} cannot be used: {str(error).partition('.')[0]}. Try cpu.") from error
-    return device
+def _survive_fork() -> None:
+    """A forked process, such as a worker of `gunicorn --preload`, would wait for ever on its parent's threads."""
+    if os.getpid() != _IMPORTED_BY:
+        torch.set_num_threads(1)

@@ -21,6 +21,7 @@ class CropSettings:
         image_mean: Subtracted from the RGB values, once they run from 0 to 1.
         image_std: Divides them after that.
         close_up_width: The side of a second square, in face widths, which stands to the right of the first.
+        close_up_size: Its side in pixels. By default, `image_size`. Below the smaller of the two squares is black.
     """
 
     image_size: int = 224
@@ -28,6 +29,7 @@ class CropSettings:
     image_mean: tuple[float, ...] = (0.48145466, 0.4578275, 0.40821073)
     image_std: tuple[float, ...] = (0.26862954, 0.26130258, 0.27577711)
     close_up_width: float | None = None
+    close_up_size: int | None = None
 
     @property
     def widths(self) -> tuple[float, ...]:
@@ -35,14 +37,25 @@ class CropSettings:
         return (self.crop_width, self.close_up_width) if self.close_up_width else (self.crop_width,)
 
     @property
+    def sizes(self) -> tuple[int, ...]:
+        """The same in pixels."""
+        return (self.image_size, self.close_up_size or self.image_size)[: len(self.widths)]
+
+    @property
+    def squares(self) -> list[tuple[int, int]]:
+        """The first column and the side of each square. All begin in the top row."""
+        return list(zip((0, self.image_size), self.sizes, strict=False))
+
+    @property
     def input_shape(self) -> tuple[int, int, int]:
         """The channels, the height and the width of one face's pixel values."""
-        return 3, self.image_size, self.image_size * len(self.widths)
+        return 3, max(self.sizes), sum(self.sizes)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         mean, std = tuple(stored["image_mean"]), tuple(stored["image_std"])
-        return cls(stored["image_size"], stored["crop_width"], mean, std, stored.get("close_up_width"))
+        close_up = stored.get("close_up_width"), stored.get("close_up_size")
+        return cls(stored["image_size"], stored["crop_width"], mean, std, *close_up)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"image_mean": list(self.image_mean), "image_std": list(self.image_std)}
@@ -58,9 +71,14 @@ def crop_region(picture: NDArray[np.uint8], box: Box, crop_width: float) -> Box:
 
 
 def crop_face(picture: NDArray[np.uint8], box: Box, settings: CropSettings) -> NDArray[np.uint8]:
-    """Return one face's squares side by side, as (size, size or twice that, 3)."""
+    """Return one face's squares side by side, as (height, width, 3)."""
     regions = (crop_region(picture, box, width) for width in settings.widths)
-    return np.hstack([cut_square(picture, region, settings.image_size) for region in regions])
+    return side_by_side([cut_square(picture, *each) for each in zip(regions, settings.sizes, strict=True)])
+
+
+def side_by_side(squares: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+    height = max(map(len, squares))
+    return np.hstack([np.pad(square, ((0, height - len(square)), (0, 0), (0, 0))) for square in squares])
 
 
 def cut_square(picture: NDArray[np.uint8], region: Box, size: int) -> NDArray[np.uint8]:

@@ -1,33 +1,139 @@
-"""One family's branch at work: equation 1 over its classes, and the consistency loss."""
+"""One family's way from pixel values to log-odds: its crop, the frozen blocks, its own blocks, readout and head."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from spl_uad_hf.errors import ModelError
-from spl_uad_hf.labels import LIVE
-from spl_uad_hf.model import towers
-from spl_uad_hf.model.adapter.image import ImageBranch
-from spl_uad_hf.model.adapter.text import TextBranch
+from spl_uad_hf.errors import DataError, ModelError
+from spl_uad_hf.labels import DIGITAL, LIVE
+from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.model.architecture import Architecture
-from spl_uad_hf.model.descriptions import Descriptions, attack_types
-from spl_uad_hf.model.features import HIDDEN, PLAIN, Features, climb
+from spl_uad_hf.model.backbones.base import Backbone, ImageTower
+from spl_uad_hf.model.blocks import Block, Prompts, Step, Trace
+from spl_uad_hf.model.heads import HEADS
+from spl_uad_hf.model.prompts import ImageBranch, TextBranch
+from spl_uad_hf.model.readout import Features, read_out
+
+HIDDEN = "hidden"  # The tokens that the next block takes.
+PLAIN = "plain"  # The backbone's own pooled feature, which the consistency loss pulls toward.
+# Beside a close-up with no size of its own, the wide crop is shrunk by this. A saved model's weights depend on it.
+WIDE_SCALE = 0.75
+CPU_CHUNK = 2  # More faces at once fall out of the processor's cache, and run slower.
+
+# Runs one block, and may record it or save memory.
+Runner = Callable[[Block, Tensor], Tensor]
+
+
+def run_block(block: Block, hidden: Tensor) -> Tensor:
+    return block(hidden)
+
+
+class Trunk:
+    """The part of a branch that training never changes: its crop, the embedding and the frozen blocks.
+
+    Branches whose trunks have the same `name` share one pass, and training can cache it.
+    """
+
+    def __init__(self, tower: ImageTower, architecture: Architecture, crop: CropSettings, family: str) -> None:
+        self.architecture, self.crop, self.has_class_token = architecture, crop, tower.has_class_token
+        self.left, self.side = crop.squares[-1 if family == DIGITAL else 0]
+        self.size = self.side
+        if crop.close_up_width and not crop.close_up_size and family != DIGITAL:
+            self.size = max(1, int(WIDE_SCALE * self.side / tower.patch_size)) * tower.patch_size
+
+        depth = architecture.depth
+        # A last block that nobody reads need only give the class token.
+        self.num_whole = depth - (tower.has_class_token and not architecture.is_read(depth))
+        top = min(architecture.num_frozen_blocks, self.num_whole)
+        self.blocks, self.plain_blocks = tower.blocks[:top], tower.blocks[top:depth]
+        self.embed: Step = tower.embed
+        self.decode: Step = nn.Identity()  # Where the blocks work in another basis, it leads back to the backbone's.
+        self.pool = tower.pool
+
+    def name(self, with_plain: bool = False) -> str:
+        """Return a text that is the same wherever one backbone gives the same features."""
+        own, top = self.architecture, len(self.blocks)
+        reads = [place for place in own.readout_blocks if place <= top], own.face_windows, own.patch_block
+        return repr((self.left, self.side, self.size, top, *reads, own.close_up_width, with_plain and own.depth))
+
+    def __call__(self, pixel_values: Tensor, with_plain: bool = False, run: Runner = run_block) -> Features:
+        features = self.climb({HIDDEN: self.embed(self.own_pixels(pixel_values))}, self.blocks, 0, run)
+        if with_plain:
+            with torch.no_grad():
+                features[PLAIN] = self.pooled(features[HIDDEN], self.plain_blocks)
+        return features
+
+    def own_pixels(self, pixel_values: Tensor) -> Tensor:
+        """Return the branch's own square of each face."""
+        height, width = pixel_values.shape[-2:]
+        # The towers would stretch their positions to any size, and give a score that means nothing.
+        if (height, width) != self.crop.input_shape[1:]:
+            sizes = " and ".join(dict.fromkeys(f"{side} x {side}" for side in self.crop.sizes))
+            wanted = f"two crops of {sizes} side by side" if self.crop.close_up_width else f"one crop of {sizes}"
+            raise DataError(
+                f"This model takes {wanted}, but pixel_values are {width} x {height}. "
+                "Make them with the model's own image processor."
+            )
+        square = pixel_values[..., : self.side, self.left : self.left + self.side]
+        if self.size == self.side:
+            return square
+        return functional.interpolate(square, (self.size, self.size), mode="bilinear")
+
+    def climb(self, features: Features, blocks: Sequence[Block], start: int, run: Runner) -> Features:
+        """Run `blocks`, of which the first comes after `start` others, and keep what the readout will need."""
+        features = dict(features)
+        for place, block in enumerate(blocks, start + 1):
+            features[HIDDEN] = run(block, features[HIDDEN])
+            if self.architecture.is_read(place):
+                features |= read_out(self.decode(features[HIDDEN]), place, self.architecture, self.has_class_token)
+        return features
+
+    def pooled(self, hidden: Tensor, last_blocks: Sequence[Block], run: Runner = run_block) -> Tensor:
+        """Run the last blocks, and return the tower's feature."""
+        hidden = self.decode(hidden)
+        for block in last_blocks:
+            is_enough = block is last_blocks[-1] and self.has_class_token and not isinstance(run, Trace)
+            hidden = block.class_token(hidden) if is_enough else run(block, hidden)
+        return self.pool(hidden)
+
+
+class Faces:
+    """A batch of faces, which passes through each trunk once. Training's subclass reads that pass from a cache."""
+
+    def __init__(self, pixel_values: Tensor) -> None:
+        self.pixel_values = pixel_values
+        self._passed: dict[str, Features] = {}
+
+    def __len__(self) -> int:
+        return len(self.pixel_values)
+
+    def through(self, trunk: Trunk, with_plain: bool = False, rows: Tensor | None = None) -> Features:
+        """Return what a trunk gives for these rows, by default for all."""
+        if rows is not None:
+            return trunk(self.pixel_values[rows], with_plain)
+        if (name := trunk.name(with_plain)) not in self._passed:
+            self._passed[name] = trunk(self.pixel_values, with_plain)
+        return self._passed[name]
 
 
 class BranchOutput(NamedTuple):
-    """Each type's (faces, types) log-odds against live, and the tower's last (faces, width) class token."""
+    """Each type's (faces, types) log-odds against live, and how far each image feature is from the frozen one."""
 
     type_logits: Tensor
-    pooled: Tensor
+    image_drift: Tensor
 
     @property
     def log_odds(self) -> Tensor:
         """`z`: the log-mean-exp over the types."""
         return self.type_logits.logsumexp(-1) - math.log(self.type_logits.shape[-1])
+
+    def take(self, rows: Tensor) -> "BranchOutput":
+        return BranchOutput(self.type_logits[rows], self.image_drift[rows])
 
 
 class Branch:
@@ -36,87 +142,72 @@ class Branch:
     It holds for one state of the adapter's weights.
     """
 
-    def __init__(
-        self,
-        encoder: PreTrainedModel,
-        architecture: Architecture,
-        descriptions: Descriptions,
-        family: str,
-        sample_descriptions: bool,
-    ) -> None:
-        self.architecture, self.prefix = architecture, architecture.prefix_of(family)
-        self.types = attack_types(descriptions, family)
-        self.tower = towers.image_tower(encoder.vision_model.base_layer, architecture.num_blocks)
-        self.image: ImageBranch = encoder.vision_model.branch(family)
-        self.blocks = self.image.prompted_blocks(self.tower)
-        self.projection = encoder.visual_projection if towers.towers_are_aligned(encoder) else torch.nn.Identity()
-
+    def __init__(self, encoder: PreTrainedModel, crop: CropSettings, family: str, sample_descriptions: bool) -> None:
+        backbone = Backbone.of(encoder)
+        image: ImageBranch = encoder.vision_model.branch(family)
         text: TextBranch = encoder.text_model.branch(family)
         if not text.token_counts.all():
             raise ModelError(
                 "This adapter has no descriptions yet. Build the model with SPLUADModel.from_backbone, "
                 "or call generate_context(model.encoder, tokenizer)."
             )
-        self.class_vectors: Tensor | None = None
-        self.text_drift: Tensor | float = 0.0
-        if architecture.classifier == "text":
-            classes = [descriptions[family][name] for name in (LIVE, *self.types)]
-            features = _class_features(encoder, text, classes, sample_descriptions)
-            self.text_drift = functional.l1_loss(features, text.embeddings_of(family))
-            scale = (encoder.logit_scale if text.logit_scale is None else text.logit_scale).float().exp()
-            vectors = functional.normalize(text.project(features).float(), dim=-1)
-            # Equation 1's softmax leaves, as a type's log-odds against live, the difference of two scaled cosines.
-            self.class_vectors = scale * (vectors[1:] - vectors[0])
+        self.architecture = image.architecture
+        self.types = [name for owner, name in text.classes if owner == family and name != LIVE]
+        self.trunk = Trunk(backbone.image, image.architecture, crop, family)
+        blocks: list[Block] = image(backbone.image.blocks)
+        self.blocks = blocks[len(self.trunk.blocks) : self.trunk.num_whole]
+        self.last_blocks = blocks[self.trunk.num_whole :]
+        self.projection, self.readout = backbone.image_projection, image.readout
+        self.head = HEADS[image.architecture.classifier](backbone, text, family, sample_descriptions)
 
-    def __call__(self, shared: Features) -> BranchOutput:
-        features, pooled, last = self._finish_tower(shared)
-        # The score is a small difference of cosines, which half precision would round away.
-        with torch.autocast(pooled.device.type, enabled=False):
-            feature = self.image.readout(features, last.float())
-            if self.class_vectors is None:
-                return BranchOutput(feature.expand(-1, len(self.types)), pooled)
-            return BranchOutput(functional.normalize(feature, dim=-1) @ self.class_vectors.T, pooled)
+    def __call__(self, frozen: Features, run: Runner = run_block) -> BranchOutput:
+        """Go on from what the trunk gave."""
+        return self._finish(self._climb(frozen, self.blocks, run), run)
 
-    def consistency(self, output: BranchOutput, shared: Features) -> Tensor:
-        """Return each face's weighted L1 distance of the prompted features from the frozen ones."""
-        loss = self.architecture.text_consistency_weight * self.text_drift + output.type_logits.new_zeros(
-            len(output.pooled)
-        )
-        if weight := self.architecture.image_consistency_weight:
-            prompted, frozen = (
-                functional.normalize(self.projection(pooled).float(), dim=-1)
-                for pooled in (output.pooled, shared[self.prefix + PLAIN])
-            )
-            loss = loss + weight * (prompted - frozen).abs().mean(-1)
-        return loss
+    def runs_with(self, other: "Branch") -> bool:
+        """Tell whether two branches differ in nothing but their prompts, up to their last blocks."""
+        own = self.architecture
+        is_tuned = own.lora_rank or own.tune_layer_norms
+        return own == other.architecture and self.trunk.name() == other.trunk.name() and not is_tuned
+
+    @staticmethod
+    def run_together(branches: Sequence["Branch"], frozen: Features) -> list[BranchOutput]:
+        """Run such branches as one batch. They also share the first block's queries, keys and values."""
+        blocks = [_stacked(row) for row in zip(*(branch.blocks for branch in branches), strict=True)]
+        features = branches[0]._climb(frozen, blocks, run_block)
+        differs = any(block.prompts is not None for block in blocks)
+        own = [name for name, tensor in features.items() if differs and tensor is not frozen.get(name)]
+        return [
+            branch._finish(features | {name: features[name][number] for name in own}, run_block)
+            for number, branch in enumerate(branches)
+        ]
 
     @torch.no_grad()
-    def fit_readout(self, shared: Features) -> None:
+    def fit_readout(self, frozen: Features) -> None:
         """Standardise the readout by the statistics of these faces."""
-        features, _, last = self._finish_tower(shared)
-        self.image.readout.fit(features, last)
+        features = self._climb(frozen, self.blocks, run_block)
+        self.readout.fit(features, self._last(self.trunk.pooled(features[HIDDEN], self.last_blocks)))
 
-    def _finish_tower(self, shared: Features) -> tuple[Features, Tensor, Tensor]:
-        own = {name.removeprefix(self.prefix): shared[name] for name in shared if name.startswith(self.prefix)}
-        features = climb(own, self.blocks, self.image.first_block, len(self.tower.blocks), self.architecture)
-        pooled = self.tower.final_norm(features[HIDDEN][:, 0])
-        return features, pooled, self.projection(pooled) if self.image.readout.extends_clip else pooled
+    def _climb(self, frozen: Features, blocks: Sequence[Block], run: Runner) -> Features:
+        return self.trunk.climb(frozen, blocks, len(self.trunk.blocks), run)
+
+    def _last(self, pooled: Tensor) -> Tensor:
+        return self.projection(pooled) if self.readout.is_aligned else pooled
+
+    def _finish(self, features: Features, run: Runner) -> BranchOutput:
+        pooled = self.trunk.pooled(features[HIDDEN], self.last_blocks, run)
+        last = self._last(pooled).float()
+        # The score is a small difference of cosines, which half precision would round away.
+        with torch.autocast(pooled.device.type, enabled=False):
+            type_logits = self.head(self.readout(features, last))
+        if PLAIN not in features:
+            return BranchOutput(type_logits, torch.zeros_like(type_logits[:, 0]))
+        prompted, plain = (
+            functional.normalize(self.projection(each).float(), dim=-1) for each in (pooled, features[PLAIN])
+        )
+        return BranchOutput(type_logits, (prompted - plain).abs().mean(-1))
 
 
-def _class_features(encoder: PreTrainedModel, text: TextBranch, classes: list[list[str]], sample: bool) -> Tensor:
-    """Return each class's normalised mean of prompted text features, or an estimate of it from one sentence.
-
-    The estimate is the frozen mean plus what the prompts do to that sentence. The sentence alone would have the same
-    expectation, but the class would then jump from step to step and end where evaluation does not look.
-    """
-    chosen = [[own[int(torch.randint(len(own), ()))]] for own in classes] if sample else classes
-    sentences = sorted({sentence for own in chosen for sentence in own})
-    _, features = text(towers.text_tower(encoder.text_model.base_layer), *text.tokens_of(sentences))
-    if towers.towers_are_aligned(encoder):
-        features = encoder.text_projection(features)
-    prompted = text.frozen_features.clone()
-    prompted[[text.sentences.index(sentence) for sentence in sentences]] = functional.normalize(
-        features.float(), dim=-1
-    )
-    means = text.class_means(text.frozen_features, classes) + text.class_means(prompted - text.frozen_features, chosen)
-    return functional.normalize(means, dim=-1)
+def _stacked(blocks: Sequence[Block]) -> Block:
+    prompts = [block.prompts for block in blocks if block.prompts is not None]
+    return blocks[0].changed(prompts=Prompts(*map(torch.stack, zip(*prompts, strict=True)))) if prompts else blocks[0]

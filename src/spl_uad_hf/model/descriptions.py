@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-import yaml
-
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.labels import FAMILIES, LIVE
+from spl_uad_hf.storage import read_yaml
 
 # Family, then class, then sentences. Both families have the class `live`.
 Descriptions = dict[str, dict[str, list[str]]]
@@ -18,12 +17,12 @@ def load_descriptions(path: str | Path | None = None) -> Descriptions:
     """Read a descriptions file, by default the package's own."""
     path = path or _BUILT_IN
     try:
-        tree = yaml.safe_load(Path(path).read_bytes())
+        tree = read_yaml(Path(path))
         live = _sentences(tree[LIVE]["sentences"])
         return {family: {LIVE: live, **_types(tree[family])} for family in FAMILIES}
     except KeyError as error:
         raise SettingsError(f"{path} lacks the key {error}. Give it the shape of {_BUILT_IN}.") from error
-    except (yaml.YAMLError, TypeError, AttributeError) as error:
+    except (TypeError, AttributeError) as error:
         raise SettingsError(
             f"{path} is not a descriptions file: {error}. Give it the shape of {_BUILT_IN}."
         ) from error

@@ -1,17 +1,17 @@
 """Which branch learns from which sample, and what each sample costs."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from spl_uad_hf.errors import DataError
+from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.labels import FAMILIES, SIMULATED, UNKNOWN_FAMILY
+from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.branch import Branch, BranchOutput
-from spl_uad_hf.model.features import Features, plain_only, take_rows
 
 UNKNOWN_TYPE = -1
 # The squared loss wants a type's log-odds at this for its attacks, and at minus this for live faces. At this size
@@ -27,15 +27,18 @@ class Targets(NamedTuple):
     types: Tensor
 
     @classmethod
-    def from_labels(cls, labels: Tensor, families: Tensor | None) -> "Targets":
+    def from_labels(cls, labels: Tensor, families: Tensor | None, types: Tensor | None = None) -> "Targets":
         families = torch.full_like(labels, UNKNOWN_FAMILY, dtype=torch.long) if families is None else families
+        types = torch.full_like(families, UNKNOWN_TYPE) if types is None else types
+        if not labels.shape == families.shape == types.shape == labels.shape[:1]:
+            raise DataError("labels, families and types are flat, and need one value for each picture.")
         if not ((labels == 0) | (labels == 1)).all():
             raise DataError(f"labels are 0 for live and 1 for attack, but these hold {labels.unique().tolist()}.")
         if not ((families >= UNKNOWN_FAMILY) & (families < len(FAMILIES))).all():
             raise DataError(
                 f"families are 0 physical, 1 digital, -1 unknown, but these hold {families.unique().tolist()}."
             )
-        return cls(labels == 1, families, torch.full_like(families, UNKNOWN_TYPE))
+        return cls(labels == 1, families, types)
 
     def require_branches(self, families: Collection[str]) -> None:
         """Refuse attacks that none of these branches would learn from."""
@@ -46,29 +49,47 @@ class Targets(NamedTuple):
                     "Switch both on with model.fusion = spl_uad_hf.fusion.Fusion(), and calibrate after training."
                 )
 
-    def teaches(self, family: str) -> Tensor:
-        """Mark the faces that a family's branch learns from: live ones, its own attacks, and attacks of no family."""
-        return ~self.is_attack | (self.families == FAMILIES.index(family)) | (self.families == UNKNOWN_FAMILY)
+    def rows_for(self, family: str) -> Tensor:
+        """Return the faces that a family's branch learns from."""
+        return teaches(family, self.is_attack, self.families).nonzero()[:, 0]
 
 
-class _Logistic:
-    """Cross-entropy on the branch's log-odds `z`, or on the part of it that an attack's own types give."""
+def teaches(family: str, is_attack: Any, families: Any) -> Any:
+    """A branch learns from live faces, its own attacks, and attacks of no family. Takes tensors or single values."""
+    return (is_attack == 0) | (families == FAMILIES.index(family)) | (families == UNKNOWN_FAMILY)
 
-    def evidence(self, logits: Tensor) -> Tensor:
-        return logits.logsumexp(-1) - math.log(logits.shape[-1])
+
+class _CrossEntropy:
+    """The paper's: -log p(y | v) of equation 1. `logits` are log-odds against live, whose own is therefore 0."""
+
+    def evidence(self, logits: Tensor, is_own: Tensor) -> Tensor:
+        """Return what speaks for an attack's own types: here, their log-odds against all other classes."""
+        return _logsumexp(logits, is_own) - functional.pad(logits.masked_fill(is_own, -torch.inf), (1, 0)).logsumexp(
+            -1
+        )
 
     def of_attack(self, evidence: Tensor) -> Tensor:
         return functional.softplus(-evidence)
 
     def of_live(self, logits: Tensor) -> Tensor:
-        return functional.softplus(self.evidence(logits))
+        return functional.softplus(logits.logsumexp(-1))
 
 
-class _Squared:
+class _Logistic(_CrossEntropy):
+    """Binary cross-entropy on the branch's log-odds `z`, or on the part of it that an attack's own types give."""
+
+    def evidence(self, logits: Tensor, is_own: Tensor) -> Tensor:
+        return _logsumexp(logits, is_own) - math.log(logits.shape[-1])
+
+    def of_live(self, logits: Tensor) -> Tensor:
+        return functional.softplus(logits.logsumexp(-1) - math.log(logits.shape[-1]))
+
+
+class _Squared(_CrossEntropy):
     """Least squares on each type. Every face counts, not only the hardest, and no score grows without bound."""
 
-    def evidence(self, logits: Tensor) -> Tensor:
-        return logits.logsumexp(-1)
+    def evidence(self, logits: Tensor, is_own: Tensor) -> Tensor:
+        return _logsumexp(logits, is_own)
 
     def of_attack(self, evidence: Tensor) -> Tensor:
         return (evidence - TARGET).square() / (4 * TARGET)
@@ -77,29 +98,29 @@ class _Squared:
         return self.of_attack(-logits).sum(-1)
 
 
-_COSTS: dict[str, _Logistic | _Squared] = {"logistic": _Logistic(), "squared": _Squared()}
+_COSTS = {"cross_entropy": _CrossEntropy(), "logistic": _Logistic(), "squared": _Squared()}
 
 
 def sample_losses(
-    branches: Mapping[str, Branch], run: Callable[[str, Tensor], BranchOutput], shared: Features, targets: Targets
+    branches: Mapping[str, Branch], outputs: Mapping[str, BranchOutput], targets: Targets, settings: Architecture
 ) -> Tensor:
-    """Return each face's loss. `run(family, rows)` gives that branch's output on those faces.
+    """Return each face's loss. `outputs` holds each branch's on its `rows_for`.
 
     A branch with no face to learn from stays out of the graph, so that no optimiser moves it.
     """
-    losses = torch.zeros(len(targets.is_attack), device=targets.is_attack.device)
+    if settings.loss not in _COSTS:
+        raise SettingsError(f"loss is {settings.loss!r}. Give one of {', '.join(_COSTS)}.")
+    cost, losses = _COSTS[settings.loss], torch.zeros(len(targets.is_attack), device=targets.is_attack.device)
     unknown = targets.is_attack & (targets.families == UNKNOWN_FAMILY)
     unknown_evidence = []
-    for family, branch in branches.items():
-        rows = targets.teaches(family).nonzero()[:, 0]
-        if not len(rows):
-            continue
-        output = run(family, rows)
-        cost = _COSTS[branch.architecture.loss]
-        evidence = cost.evidence(_own_logits(output, branch.types, targets.types[rows]))
-        own = torch.where(targets.is_attack[rows], cost.of_attack(evidence), cost.of_live(output.type_logits))
-        frozen = take_rows(plain_only(shared), rows)
-        losses = losses.index_add(0, rows, own * ~unknown[rows] + branch.consistency(output, frozen))
+    for family, (logits, image_drift) in outputs.items():
+        rows, branch = targets.rows_for(family), branches[family]
+        evidence = cost.evidence(logits, _own_types(branch.types, targets.types[rows]))
+        own = torch.where(targets.is_attack[rows], cost.of_attack(evidence), cost.of_live(logits))
+        consistency = (
+            settings.text_consistency_weight * branch.head.text_drift + settings.image_consistency_weight * image_drift
+        )
+        losses = losses.index_add(0, rows, own * ~unknown[rows] + consistency)
         unknown_evidence.append(evidence[unknown[rows]])
     if unknown.any():
         # Either branch may catch an attack of unknown family, so it trains the fused score.
@@ -108,9 +129,12 @@ def sample_losses(
     return losses
 
 
-def _own_logits(output: BranchOutput, names: list[str], types: Tensor) -> Tensor:
-    """Keep the logit of an attack's own type, or those of all real types where its type is unknown."""
+def _own_types(names: list[str], types: Tensor) -> Tensor:
+    """Mark an attack's own type, or all real types where its type is unknown."""
     is_real = torch.tensor([not name.startswith(SIMULATED) for name in names], device=types.device)
     is_own = types[:, None] == torch.arange(len(names), device=types.device)
-    allowed = torch.where(types[:, None] == UNKNOWN_TYPE, is_real, is_own)
-    return output.type_logits.masked_fill(~allowed, -torch.inf)
+    return torch.where(types[:, None] == UNKNOWN_TYPE, is_real, is_own)
+
+
+def _logsumexp(logits: Tensor, mask: Tensor) -> Tensor:
+    return logits.masked_fill(~mask, -torch.inf).logsumexp(-1)

@@ -1,29 +1,30 @@
 """`SPLUADModel`: a frozen dual encoder, the adapter, and the fusion of its two branches."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from peft import inject_adapter_in_model
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 from transformers.utils import ModelOutput
 
 from spl_uad_hf.errors import DataError, ModelError
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.labels import FAMILIES
+from spl_uad_hf.labels import FAMILIES, PHYSICAL
 from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.media.quality import QualityLimits
-from spl_uad_hf.model import towers
-from spl_uad_hf.model.adapter.config import SPLAdapterConfig
-from spl_uad_hf.model.adapter.layer import BRANCHES, PromptedTower
+from spl_uad_hf.model.adapter.tuner import BRANCHES, PromptedTower, known_family
 from spl_uad_hf.model.architecture import Architecture
-from spl_uad_hf.model.branch import Branch, BranchOutput
+from spl_uad_hf.model.backbones.base import Backbone, ImageTower
+from spl_uad_hf.model.blocks import Trace
+from spl_uad_hf.model.branch import Branch, BranchOutput, Faces, Runner, Trunk, run_block
 from spl_uad_hf.model.configuration import SPLUADConfig
-from spl_uad_hf.model.features import HIDDEN, PLAIN, Features, climb, plain_only, take_rows
 from spl_uad_hf.model.losses import Targets, sample_losses
 from spl_uad_hf.model.pretrained import PretrainedDetector
-from spl_uad_hf.model.sight import seen_by
 
 
 @dataclass
@@ -34,11 +35,15 @@ class SPLUADOutput(ModelOutput):
         loss: The mean over the batch, where labels were given.
         logits: (batch, 2), live and attack. The larger one is the verdict.
         branch_logits: (batch, 2), the raw log-odds of the physical and of the digital branch.
+        hidden_states: One branch's tokens before its first image block and after each, without the prompts.
+        attentions: Its (faces, heads, tokens, tokens + prompts) attention weights in each block.
     """
 
     loss: Tensor | None = None
     logits: Tensor | None = None
     branch_logits: Tensor | None = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    attentions: tuple[Tensor, ...] | None = None
 
 
 class SPLUADModel(PretrainedDetector):
@@ -53,6 +58,8 @@ class SPLUADModel(PretrainedDetector):
     base_model_prefix = "encoder"
     main_input_name = "pixel_values"
     input_modalities = ("image",)
+    supports_gradient_checkpointing = True
+    gradient_checkpointing = False
     _supports_sdpa = True
     _keep_in_fp32_modules_strict = (BRANCHES,)
 
@@ -61,14 +68,9 @@ class SPLUADModel(PretrainedDetector):
         # Before the adapter goes in, because `post_init` would overwrite its initial values.
         self.post_init()
         if not isinstance(self.encoder.vision_model, PromptedTower):
-            inject_adapter_in_model(config.adapter_config(), self.encoder)
+            inject_adapter_in_model(config.settings, self.encoder)
+        self.encoder.vision_model.lead(config)
         self._cached: tuple[Any, Tensor, dict[str, Branch]] | None = None
-
-    @property
-    def settings(self) -> SPLAdapterConfig:
-        """The active adapter's settings. `config` follows them when the model is saved."""
-        tower = self.encoder.vision_model
-        return tower.settings[tower.active_name]
 
     @property
     def architecture(self) -> Architecture:
@@ -85,7 +87,7 @@ class SPLUADModel(PretrainedDetector):
     def fusion(self, fusion: Fusion) -> None:
         if fusion.threshold_source:
             fusion = replace(fusion, weights_digest=self.weights_digest)
-        self.settings.fusion = self.config.fusion = fusion.to_dict()
+        self.settings.fusion = fusion.to_dict()
 
     @property
     def quality(self) -> QualityLimits:
@@ -93,20 +95,24 @@ class SPLUADModel(PretrainedDetector):
 
     @property
     def crop(self) -> CropSettings:
-        mean, std = towers.pixel_statistics(self.encoder)
-        backbones = CropSettings(image_size=towers.input_size(self.encoder), image_mean=mean, image_std=std)
-        crop = CropSettings.from_dict(asdict(backbones) | self.settings.crop)
-        return replace(crop, close_up_width=self.settings.close_up_width)
+        return self.settings.crop_for(ImageTower.of(self.encoder.vision_model))
 
     def forward(
         self,
-        pixel_values: Tensor,
+        pixel_values: Tensor | Faces,
         labels: Tensor | None = None,
         families: Tensor | None = None,
         face_counts: Tensor | None = None,
-        return_dict: bool = True,
+        return_dict: bool | None = None,
+        *,
+        types: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        spl_branch: str = PHYSICAL,
+        branches: Mapping[str, Branch] | None = None,
+        loss_only: bool = False,
     ) -> SPLUADOutput | tuple[Tensor, ...]:
-        """Score faces.
+        """Score faces. Training, prediction and export all come through here.
 
         Args:
             pixel_values: (faces, 3, height, width), from `SPLUADImageProcessor`.
@@ -115,74 +121,102 @@ class SPLUADModel(PretrainedDetector):
             face_counts: How many of the faces each picture holds. The result then has a row a picture,
                 from its worst face.
             return_dict: False gives a tuple.
+            types: For attacks: the number of the type among its family's sorted types, or -1.
+            output_hidden_states: Give those of the branch that `spl_branch` names. So does `output_attentions`.
+            branches: What `branches()` gave, to use it again or to run only some. The others' logits are NaN.
+            loss_only: Give no logits, and run each face only through the branches that learn from it.
         """
-        shared = self.shared_features(pixel_values, with_plain=labels is not None)
-        branches = self.branches()
-        outputs = {family: branch(shared) for family, branch in branches.items()}
-        branch_logits = torch.stack([output.log_odds for output in outputs.values()], dim=-1)
-        targets = None if labels is None else Targets.from_labels(labels, families)
-        fusion = Fusion.from_dict(self.settings.fusion)
-        if targets is not None and self.training:
-            targets.require_branches(fusion.branches)
-        fused = self._fuse(fusion, branch_logits)
+        config, fusion = self.config, Fusion.from_dict(self.settings.fusion)
+        faces = pixel_values if isinstance(pixel_values, Faces) else Faces(pixel_values)
+        branches = branches or self.branches()
+        learners = [family for family in branches if family in fusion.branches]
+        targets = None if labels is None else Targets.from_labels(labels, families, types)
+        with_plain = targets is not None and bool(config.image_consistency_weight)
+        if targets is not None:
+            if len(targets.is_attack) != (count := len(faces if face_counts is None else face_counts)):
+                raise DataError(f"labels and families need one value for each of the {count} pictures.")
+            if self.training:
+                targets.require_branches(fusion.branches)
+        taught = {family: rows for family in learners if targets is not None and len(rows := targets.rows_for(family))}
 
-        rows = torch.arange(len(fused), device=fused.device)
+        if loss_only:
+            if targets is None or face_counts is not None:
+                raise DataError("loss_only needs labels, one for each face, and no face_counts.")
+            outputs = {
+                family: branches[family](faces.through(branches[family].trunk, with_plain, rows), self._runner())
+                for family, rows in taught.items()
+            }
+            return SPLUADOutput(loss=sample_losses(branches, outputs, targets, self.settings).mean())
+
+        trace = Trace(
+            config.output_hidden_states if output_hidden_states is None else output_hidden_states,
+            config.output_attentions if output_attentions is None else output_attentions,
+        )
+        traced = {}
+        if trace.output_hidden_states or trace.output_attentions:
+            branch = branches[known_family(spl_branch)]
+            traced[spl_branch] = branch(branch.trunk(faces.pixel_values, with_plain, trace), trace)
+        rest = {family: branch for family, branch in branches.items() if family not in traced}
+        outputs = traced | self._run(rest, faces, with_plain, apart=targets is not None)
+
+        log_odds = {family: output.log_odds for family, output in outputs.items()}
+        absent = torch.full_like(next(iter(log_odds.values())), torch.nan)
+        branch_logits = torch.stack([log_odds.get(family, absent) for family in FAMILIES], dim=-1)
+        terms = [scale * branch_logits[:, column] + bias for column, scale, bias in fusion.terms()]
+        fused = torch.stack(terms, dim=-1).logsumexp(-1)
+
         if face_counts is not None:
             if targets is None:
                 self._require_verdicts(fused)
-            rows = torch.stack([own[fused[own].argmax()] for own in rows.split(face_counts.tolist())])
-
-        def output_on(family: str, pictures: Tensor) -> BranchOutput:
-            return BranchOutput(*(tensor[rows[pictures]] for tensor in outputs[family]))
-
+            pictures = torch.arange(len(fused), device=fused.device).split(face_counts.tolist())
+            worst = torch.stack([own[fused[own].argmax()] for own in pictures])
+            fused, branch_logits = fused[worst], branch_logits[worst]
+            outputs = {family: output.take(worst) for family, output in outputs.items()}
         loss = None
         if targets is not None:
-            if not targets.is_attack.shape == targets.families.shape == rows.shape:
-                raise DataError(f"labels and families need one value for each of the {len(rows)} pictures.")
-            plain = take_rows(plain_only(shared), rows)
-            switched_on = {family: branches[family] for family in fusion.branches}
-            loss = sample_losses(switched_on, output_on, plain, targets).mean()
+            outputs = {family: outputs[family].take(rows) for family, rows in taught.items()}
+            loss = sample_losses(branches, outputs, targets, self.settings).mean()
         logits = torch.stack([torch.zeros_like(fused), fused], dim=-1)
-        output = SPLUADOutput(loss=loss, logits=logits[rows], branch_logits=branch_logits[rows])
-        return output if return_dict else output.to_tuple()
+        result = SPLUADOutput(loss=loss, logits=logits, branch_logits=branch_logits, **trace.outputs())
+        return result if (config.return_dict if return_dict is None else return_dict) else result.to_tuple()
 
-    def shared_features(self, pixel_values: Tensor, with_plain: bool = False) -> Features:
-        """Run the frozen blocks below `first_prompted_block`. `with_plain` adds what the consistency loss needs."""
-        architecture, crop = self.architecture, self.crop
-        tower = towers.image_tower(self.encoder.vision_model.base_layer, architecture.num_blocks)
-        top, depth = int(architecture.first_prompted_block), len(tower.blocks)
-        shared: Features = {}
-        for prefix, family in {architecture.prefix_of(family): family for family in FAMILIES}.items():
-            pixels = seen_by(family, pixel_values, crop, tower.patch_size)
-            hidden = tower.input_norm(tower.embeddings(pixels.to(tower.final_norm.weight.dtype)))
-            features = climb({HIDDEN: hidden}, tower.blocks[:top], 0, depth, architecture)
-            if with_plain and architecture.image_consistency_weight:
-                with torch.no_grad():
-                    plain = climb(features, tower.blocks[top:], top, depth, Architecture())
-                    features[PLAIN] = tower.final_norm(plain[HIDDEN][:, 0])
-            shared |= {prefix + name: tensor for name, tensor in features.items()}
-        return shared
+    def get_image_features(
+        self, pixel_values: Tensor, spl_branch: str = PHYSICAL, **options: Any
+    ) -> BaseModelOutputWithPooling:
+        """Return one branch's tokens for its own crop, and as `pooler_output` its feature before the readout."""
+        pixels = self.trunk(spl_branch).own_pixels(pixel_values)
+        output = self.encoder.vision_model(pixel_values=pixels, spl_branch=spl_branch, **options)
+        output.pooler_output = Backbone.of(self.encoder).image_projection(output.pooler_output)
+        return output
 
-    def branches(self) -> dict[str, Branch]:
-        """Return both branches. Outside training, they are computed again only when the adapter has changed."""
-        tensors = self._adapter_tensors()
-        if self.training or (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+    def trunk(self, family: str) -> Trunk:
+        """Return the frozen part of a family's branch."""
+        tower = self.encoder.vision_model
+        return Trunk(ImageTower.of(tower), tower.branch(family).architecture, self.crop, family)
+
+    def branches(self, families: Sequence[str] = FAMILIES) -> dict[str, Branch]:
+        """Return the branches. Outside training, they are computed again only when the adapter has changed."""
+        crop, tensors = self.crop, self._adapter_tensors()
+        learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        # A replica of `DataParallel` lives for one call, and lists no parameters.
+        if self.training or learns or getattr(self, "_is_replica", False):
             self._cached = None
-            return {family: self.branch(family) for family in FAMILIES}
+            return {family: self.branch(family) for family in families}
         # Compared by value, which costs a millisecond and notices every way of changing a weight.
         values = torch.cat([tensor.detach().flatten().float() for tensor in tensors])
         frozen = next(self.encoder.vision_model.base_layer.parameters())
         autocast = torch.is_autocast_enabled(frozen.device.type)
-        state = (self.encoder.vision_model.active_name, frozen.device, frozen.dtype, frozen.data_ptr(), autocast)
+        state = (self.encoder.vision_model.active_name, crop, frozen.device, frozen.dtype, frozen.data_ptr(), autocast)
         cached = self._cached
         if cached is None or cached[0] != state or not torch.equal(cached[1], values):
             with torch.inference_mode(False), torch.no_grad():
-                cached = self._cached = (state, values, {family: self.branch(family) for family in FAMILIES})
-        return cached[2]
+                both = {family: self.branch(family) for family in FAMILIES}
+            cached = self._cached = (state, values, both)
+        return {family: cached[2][family] for family in families}
 
     def branch(self, family: str) -> Branch:
         """Compute one branch afresh. In training, it samples one description a class."""
-        return Branch(self.encoder, self.architecture, self.settings.descriptions, family, self.training)
+        return Branch(self.encoder, self.crop, family, self.training)
 
     def branch_parameters(self, family: str) -> list[nn.Parameter]:
         """Return the parameters of one family's branch, in both towers."""
@@ -193,16 +227,26 @@ class SPLUADModel(PretrainedDetector):
         self._cached = None  # The backbone may change too.
         return super().load_state_dict(*args, **kwargs)
 
+    def _run(
+        self, branches: Mapping[str, Branch], faces: Faces, with_plain: bool, apart: bool
+    ) -> dict[str, BranchOutput]:
+        """`apart` keeps each branch out of the other's graph, where it would get gradients of zero and not None."""
+        own, run = list(branches.values()), self._runner()
+        if len(own) == 2 and own[0].runs_with(own[1]) and not apart and run is run_block:
+            return dict(zip(branches, Branch.run_together(own, faces.through(own[0].trunk)), strict=True))
+        return {family: branch(faces.through(branch.trunk, with_plain), run) for family, branch in branches.items()}
+
+    def _runner(self) -> Runner:
+        if not (self.gradient_checkpointing and self.training):
+            return run_block
+        # The reentrant kind would miss the prompts, which are no arguments of a block.
+        return partial(self._gradient_checkpointing_func, use_reentrant=False)
+
     def _adapter_tensors(self) -> list[Tensor]:
         adapters = (
             tower.spl_branches[tower.active_name] for tower in (self.encoder.vision_model, self.encoder.text_model)
         )
         return [tensor for adapter in adapters for tensor in (*adapter.parameters(), *adapter.buffers())]
-
-    def _fuse(self, fusion: Fusion, branch_logits: Tensor) -> Tensor:
-        """`Fusion.log_odds`, with gradients."""
-        calibrated = branch_logits * branch_logits.new_tensor(fusion.scales) + branch_logits.new_tensor(fusion.biases)
-        return calibrated[:, [FAMILIES.index(family) for family in fusion.branches]].logsumexp(-1) - fusion.offset
 
     def _require_verdicts(self, fused: Tensor) -> None:
         """A pipeline puts the first label, live, on top of scores that mean nothing."""

@@ -5,15 +5,15 @@ import shutil
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from huggingface_hub import CommitInfo
-from peft import PeftModel
+from peft import PeftModel, get_peft_model_state_dict
 from safetensors import SafetensorError
 from transformers import AutoModel, PreTrainedModel
 
-from spl_uad_hf.errors import ModelError
+from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub import folder as layout
 from spl_uad_hf.hub.card import copy_card, write_card
@@ -21,9 +21,7 @@ from spl_uad_hf.hub.export import refuse_export
 from spl_uad_hf.hub.record import Record, read_record, record_for_weights, write_record
 from spl_uad_hf.hub.upload import upload_model
 from spl_uad_hf.model.adapter import files
-from spl_uad_hf.model.adapter.config import DetectorSettings
-from spl_uad_hf.model.adapter.layer import BRANCHES
-from spl_uad_hf.model.adapter.tuner import refuse_mismatch
+from spl_uad_hf.model.adapter.tuner import BRANCHES
 from spl_uad_hf.model.architecture import values_of
 from spl_uad_hf.model.backbones import (
     DEFAULT_BACKBONE,
@@ -31,17 +29,38 @@ from spl_uad_hf.model.backbones import (
     load_backbone,
     load_tokenizer,
     pin_backbone,
+    quiet_transformers,
+    refuse_mismatch,
 )
-from spl_uad_hf.model.configuration import SPLUADConfig
+from spl_uad_hf.model.configuration import SETTINGS, DetectorSettings, SPLAdapterConfig, SPLUADConfig
 from spl_uad_hf.model.context import generate_context
 from spl_uad_hf.model.image_processing import SPLUADImageProcessor
 
 _HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 _PUSH_OPTIONS = ("private", "license", "token", "revision", "commit_message", "commit_description", "create_pr")
+_OVERRIDES = (*SETTINGS, "output_hidden_states", "output_attentions", "return_dict")
+# What transformers' own callers hand on, and which changes nothing in a model that is on this disk.
+_PLUMBING = (
+    "_from_auto", "_from_pipeline", "adapter_kwargs", "code_revision", "low_cpu_mem_usage", "proxies",
+    "trust_remote_code", "use_safetensors", "weights_only",
+)  # fmt: skip
+
+
+def _refuse_other_adapter(*_: Any, **__: Any) -> NoReturn:
+    raise ModelError(
+        "This model is a PEFT adapter on a backbone already, and takes no other on top. Open it with "
+        "is_trainable=True to train it, or start one that has LoRA: SPLUADModel.from_backbone(name, lora_rank=8)."
+    )
+
+
+class _AdapterConfigs(dict[str, SPLAdapterConfig]):
+    """Writing here is the first thing that `get_peft_model` does to a model."""
+
+    __setitem__ = update = _refuse_other_adapter
 
 
 class PretrainedDetector(PreTrainedModel):
-    """The half of `SPLUADModel` that deals with folders."""
+    """The half of `SPLUADModel` that deals with folders and adapters."""
 
     fusion: Fusion
     # The folder that the model was opened from, and the settings and record which its card describes.
@@ -51,6 +70,15 @@ class PretrainedDetector(PreTrainedModel):
         super().__init__(config)
         self.encoder = AutoModel.from_config(config.encoder_config) if encoder is None else encoder
         self._records: dict[str, Record | None] = {}
+
+    @property
+    def settings(self) -> SPLAdapterConfig:
+        """The active adapter's settings, which `config` reads and writes too."""
+        return self.config.settings
+
+    @property
+    def peft_config(self) -> dict[str, SPLAdapterConfig]:
+        return _AdapterConfigs(self.encoder.peft_config)
 
     @property
     def weights_digest(self) -> str:
@@ -75,11 +103,12 @@ class PretrainedDetector(PreTrainedModel):
         **settings: Any,
     ) -> Self:
         """Return an untrained model on a pretrained backbone. `settings` are fields of `DetectorSettings`."""
-        name = os.fspath(backbone)
+        pinned = pin_backbone(os.fspath(backbone))
+        name, wanted = pinned or os.fspath(backbone), DetectorSettings(backbone_name=pinned, **settings)
+        wanted.crop = declared_statistics(name) | wanted.crop
         encoder = load_backbone(name, attn_implementation)
-        model = cls._around(encoder, DetectorSettings(backbone_name=pin_backbone(name), **settings))
-        model.settings.crop = declared_statistics(name) | model.settings.crop
-        model.settings.crop = model.config.crop = model.crop.to_dict()
+        model = cls._around(encoder, wanted)
+        model.config.crop = model.crop.to_dict()
         generate_context(encoder, load_tokenizer(name))
         return model.train()
 
@@ -103,16 +132,24 @@ class PretrainedDetector(PreTrainedModel):
             pretrained_model_name_or_path: What to open.
             is_trainable: Let the adapter take gradients. The backbone never does.
             backbone: For an adapter: a backbone to use in place of the one that it names, such as a local copy.
-            **kwargs: Those of transformers, such as `revision`, `token` and `dtype`.
+            **kwargs: Those of transformers, such as `revision`, `token`, `dtype` and a `device_map` of one device,
+                and settings to override, such as `loss`.
         """
         hub_options = {name: kwargs.pop(name) for name in _HUB_OPTIONS if name in kwargs}
         folder = layout.resolve_model(pretrained_model_name_or_path, kwargs.pop("revision", None), **hub_options)
         folder /= kwargs.pop("subfolder", None) or ""
         refuse_export(folder, "opened or trained as a torch model")
         wants_report = kwargs.pop("output_loading_info", False)
+        overrides = {name: kwargs.pop(name) for name in _OVERRIDES if name in kwargs}
+        if overrides.get("output_attentions"):  # transformers' config insists on it.
+            kwargs.setdefault("attn_implementation", "eager")
+        dtypes = kwargs.pop("dtype", None), kwargs.pop("torch_dtype", None)
+        kwargs |= {"dtype": dtypes[0] or dtypes[1], "device_map": one_device(kwargs.get("device_map"))}
         report: dict[str, Any] = {"missing_keys": set(), "unexpected_keys": set(), "mismatched_keys": set()}
         try:
             if (folder / layout.CONFIG_FILE).exists():
+                if backbone:
+                    raise SettingsError(f"{folder} holds its own backbone. For another, open its adapter/ folder.")
                 model, report = cls._from_checkpoint(folder, *model_args, **kwargs)
             else:
                 model = cls._from_adapter(folder, backbone, hub_options, **kwargs)
@@ -126,6 +163,8 @@ class PretrainedDetector(PreTrainedModel):
             model._opened_card = deepcopy(
                 (folder.absolute(), values_of(model.settings, DetectorSettings), model.record)
             )
+        model.config.update(overrides)
+        model.settings.inference_mode = not is_trainable
         # transformers leaves every loaded tensor trainable.
         for name, parameter in model.named_parameters():
             parameter.requires_grad_(is_trainable and BRANCHES in name)
@@ -141,11 +180,11 @@ class PretrainedDetector(PreTrainedModel):
         # transformers' own upload would be public, and would come before the processor and the card are written.
         repo_id = kwargs.pop("repo_id", folder.name) if kwargs.pop("push_to_hub", False) else None
         record = self._update_record()
-        self.config.update(values_of(self.settings, DetectorSettings))
         state = files.checkpoint_state(self, kwargs.pop("state_dict", None))
         # Under the names that the modules have now: transformers' renaming does not see through the wrappers.
         kwargs["save_original_format"] = False
-        super().save_pretrained(folder, is_main_process=is_main_process, state_dict=state, **kwargs)
+        with quiet_transformers():
+            super().save_pretrained(folder, is_main_process=is_main_process, state_dict=state, **kwargs)
         if not is_main_process:
             return
         files.store_float32_config(folder / layout.CONFIG_FILE)
@@ -183,6 +222,14 @@ class PretrainedDetector(PreTrainedModel):
         folder = folder / layout.ADAPTER_FOLDER if (folder / layout.CONFIG_FILE).exists() else folder
         files.add_adapter(self.encoder, folder, adapter_name, is_trainable)
         self._records[adapter_name] = read_record(folder)
+
+    add_adapter = _refuse_other_adapter
+
+    def active_adapters(self) -> list[str]:
+        return list(self.encoder.vision_model.active_adapters)
+
+    def get_adapter_state_dict(self, adapter_name: str | None = None, state_dict: Any = None) -> dict[str, Any]:
+        return get_peft_model_state_dict(self, state_dict, adapter_name or self.encoder.vision_model.active_name)
 
     def set_adapter(self, adapter_name: str) -> None:
         """Make one of the loaded adapters the active one."""
@@ -225,7 +272,8 @@ class PretrainedDetector(PreTrainedModel):
     def _from_checkpoint(cls, folder: Path, *model_args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
         layout.read_config(folder)
         options = {"use_kernels": False} | kwargs | {"output_loading_info": True, "use_safetensors": True}
-        model, report = super().from_pretrained(folder, *model_args, **options)
+        with quiet_transformers():
+            model, report = super().from_pretrained(folder, *model_args, **options)
         refuse_mismatch(f"The model in {folder}", set(report["missing_keys"]), set(report["unexpected_keys"]))
         return model, report
 
@@ -233,18 +281,39 @@ class PretrainedDetector(PreTrainedModel):
     def _from_adapter(
         cls, folder: Path, backbone: str | os.PathLike[str] | None, hub_options: dict[str, Any], **kwargs: Any
     ) -> Self:
+        dtype, device, attention = (kwargs.pop(name, None) for name in ("dtype", "device_map", "attn_implementation"))
+        if unknown := sorted(name for name, value in kwargs.items() if name not in _PLUMBING and value):
+            raise SettingsError(
+                f"{folder} holds an adapter, which is opened without {', '.join(unknown)}. Check the name, "
+                "or save the whole model with save_pretrained, and open that."
+            )
         adapter = files.read_adapter_config(folder)
         if name := backbone or adapter.backbone_name:
-            encoder = load_backbone(os.fspath(name), kwargs.get("attn_implementation"), **hub_options)
+            encoder = load_backbone(os.fspath(name), attention, **hub_options)
         elif (folder.parent / layout.CONFIG_FILE).exists():
-            encoder = files.without_adapters(cls.from_pretrained(folder.parent).encoder)
+            encoder = files.without_adapters(cls.from_pretrained(folder.parent, attn_implementation=attention).encoder)
         else:
             raise ModelError(
                 f"The adapter in {folder} was trained on a local backbone, whose path it does not store. "
                 "Open the whole model folder, or give the backbone: from_pretrained(adapter, backbone=...)."
             )
-        if (dtype := kwargs.get("dtype")) not in (None, "auto"):
+        if dtype not in (None, "auto"):
             encoder.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
         model = cls._around(encoder, adapter)
         files.load_adapter_weights(encoder, folder)
-        return model
+        return model.to(device)
+
+
+def one_device(device_map: Any) -> torch.device | None:
+    """The model is small, and its pass is not one that accelerate could spread over devices."""
+    if isinstance(device_map, dict) and len(set(device_map.values())) == 1:
+        [device_map] = set(device_map.values())
+    if device_map in ("auto", "balanced", "balanced_low_0", "sequential"):
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return None if device_map is None else torch.empty(0, device=device_map).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise SettingsError(
+            f"The device {device_map!r} cannot be used: {str(error).partition('.')[0]}. "
+            "Give one device of this machine. Try cpu."
+        ) from error

@@ -1,6 +1,7 @@
-"""From the sampler's draws to the pixels, or the cached features, of one process's part of a step."""
+"""From the sampler's draws to the crops of one process's part of a step."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -10,11 +11,11 @@ from datasets import Dataset
 
 from spl_uad_hf.data.rows import frame_count, read_frame
 from spl_uad_hf.labels import FAMILIES, LABELS, LIVE, SIMULATED, UNKNOWN_FAMILY
-from spl_uad_hf.media.crops import CropSettings, to_pixel_values
+from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.model.descriptions import Descriptions, attack_types
-from spl_uad_hf.model.losses import UNKNOWN_TYPE
+from spl_uad_hf.model.losses import UNKNOWN_TYPE, teaches
 from spl_uad_hf.training.cues.catalogue import Cue
-from spl_uad_hf.training.frozen import FeatureCache, Shot, fingerprint
+from spl_uad_hf.training.frozen import Face, FeatureCache, fingerprint
 from spl_uad_hf.training.sampler import BalancedSampler, Draw
 from spl_uad_hf.training.scenes import first_scene
 from spl_uad_hf.training.settings import TrainingSettings
@@ -24,14 +25,15 @@ from spl_uad_hf.training.views import View, view_fingerprint
 class Sample(NamedTuple):
     """A face to learn from, with its numbers as `Targets` takes them."""
 
-    shot: Shot
+    face: Face
     is_attack: bool
     family: int
     type: int
 
 
-class Part(NamedTuple):
-    """What one process takes in one go.
+@dataclass(frozen=True)
+class Part:
+    """What one process takes in one go. It is no tuple, which a loader and DDP would search for arrays to convert.
 
     Attributes:
         real: Real faces.
@@ -71,8 +73,8 @@ class Parts(torch.utils.data.Dataset[Part]):
         step_size = len(draws) + sum(draw.with_cues for draw in draws if self.cues)
         return Part([real for real, _ in samples], [candidates for _, candidates in samples if candidates], step_size)
 
-    def samples(self, draw: Draw) -> tuple[Sample, list[Sample]]:
-        """Return a draw's real face, and its candidate attacks."""
+    def samples(self, draw: Draw, for_both: bool = False) -> tuple[Sample, list[Sample]]:
+        """Return a draw's real face, and its candidate attacks. `for_both` readies an attack for either branch."""
         row = self.rows[draw.row]
         # Not the run's seed: with `num_views`, runs of any seed then see the same views and share a cache.
         seed = [int(fingerprint(row["digest"]), 16), draw.view]
@@ -84,22 +86,21 @@ class Parts(torch.utils.data.Dataset[Part]):
             picture, boxes = read_frame(row, frame)
             return View(picture, boxes[0], self.crop, self.settings, seed)
 
-        def shot(cue: Cue | None, candidate: int = 0) -> Shot:
+        def sample(label: str, attack_type: str | None, cue: Cue | None = None, candidate: int = 0) -> Sample:
             donor = self.rows[self.sampler.any_live(rng)] if cue and cue.takes_donor else None
             box, taken = row["frames"][frame]["boxes"][0], donor and (donor["digest"], donor["frames"][0]["boxes"][0])
             key = fingerprint(self.fingerprints[cue], seed, frame, frame_count(row), box, candidate, taken)
-            if self.features and (cached := self.features.get(key)):
-                return Shot(key, features=cached)
+            is_attack, (family, kind) = label != LIVE, self._numbers(label, attack_type)
+            learners = [name for name in FAMILIES if for_both or teaches(name, is_attack, family)]
+            if self.features and self.features.has(key, learners):
+                return Sample(Face(key), is_attack, family, kind)
             crop = view().with_cue(cue, candidate, donor and first_scene(donor)) if cue else view().plain()
-            return Shot(key, pixels=torch.from_numpy(to_pixel_values([crop], self.crop)[0]))
+            return Sample(Face(key, crop), is_attack, family, kind)
 
-        label = LABELS[row["label"]]
         is_simulated = (row["attack_type"] or "").startswith(SIMULATED)
-        real = Sample(shot(None), label != LIVE, *self._numbers(label, None if is_simulated else row["attack_type"]))
+        real = sample(LABELS[row["label"]], None if is_simulated else row["attack_type"])
         cues = self._choose_cues(rng) if draw.with_cues and self.cues else []
-        return real, [
-            Sample(shot(cue, number), True, *self._numbers(cue.family, cue.name)) for number, cue in enumerate(cues)
-        ]
+        return real, [sample(cue.family, cue.name, cue, number) for number, cue in enumerate(cues)]
 
     def _choose_cues(self, rng: np.random.Generator) -> list[Cue]:
         shares = np.array([cue.share for cue in self.cues])

@@ -33,7 +33,7 @@ def build_model(settings: TrainingSettings, rows: Dataset, num_steps: int) -> St
     if not num_steps and not settings.init_from and has_parameters:
         raise SettingsError(
             "With no training step, this model would judge with random weights. Give some steps. "
-            "The zero-shot recipe needs towers that are aligned already: use a CLIP."
+            "The zero-shot recipe needs towers that are aligned already: use a CLIP or a SigLIP."
         )
 
     described, labels = model.settings.descriptions, {LABELS[label] for label in rows["label"]}

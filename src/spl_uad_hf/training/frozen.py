@@ -1,68 +1,132 @@
-"""The pass below `first_prompted_block`, which training never changes and so may keep."""
+"""The pass through the frozen blocks, which training never changes and so may keep."""
 
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load, save
 from torch import Tensor
 
-from spl_uad_hf.model.features import Features, shared_names
+from spl_uad_hf.errors import TrainingError
+from spl_uad_hf.labels import FAMILIES
+from spl_uad_hf.model.branch import CPU_CHUNK, Faces, Trunk
 from spl_uad_hf.model.modeling import SPLUADModel
-from spl_uad_hf.storage import atomic_file
+from spl_uad_hf.model.readout import Features
+from spl_uad_hf.storage import atomic_file, output_path, private_folder
 
-CPU_CHUNK = 2  # More faces at once fall out of the processor's cache, and run slower.
 
+class Face(NamedTuple):
+    """One view of a face, and its name in the cache.
 
-class Shot(NamedTuple):
-    """One view of a face: its name in the cache, and either its pixel values or its cached features."""
+    Attributes:
+        pixels: What `crop_face` or `to_pixel_values` gives for it, or None where the cache holds all that is needed.
+            A loader's worker sends the first: each tensor would take a file descriptor and shared memory.
+    """
 
     key: str
-    pixels: Tensor | None = None
-    features: Features | None = None
+    pixels: NDArray[Any] | None = None
 
 
 class FeatureCache:
-    """One file of frozen features a view, in a folder of this backbone's own.
+    """One file of frozen features for each view and trunk, in a folder of this backbone's own.
 
     Args:
         folder: Where all backbones' features are kept.
-        model: Its image tower and the settings that shape the frozen pass name the subfolder.
+        model: Its image tower names the subfolder.
         precision: The mixed precision that the features are computed in.
         dtype: What they are stored as.
     """
 
     def __init__(self, folder: Path, model: SPLUADModel, precision: str, dtype: torch.dtype) -> None:
-        architecture, weights = model.architecture, hashlib.sha256()
+        weights, folder = hashlib.sha256(), output_path(folder)
         for parameter in model.encoder.vision_model.base_layer.parameters():
             weights.update(parameter.detach().cpu().numpy().tobytes())
-        shape = architecture.num_blocks, architecture.first_prompted_block, architecture.close_up_width
-        self.folder = folder / fingerprint(weights.hexdigest(), *shape, precision, dtype)
-        self.names = shared_names(architecture)
-        self.dtype = dtype
+        self.folder, self.dtype = private_folder(folder / fingerprint(weights.hexdigest(), precision, dtype)), dtype
+        for other in folder.glob("[0-9a-f]" * 32 + "/"):  # Those of format 2 were open to all.
+            private_folder(other)
+        self.with_plain = bool(model.settings.image_consistency_weight)
+        self._trunks = {family: model.trunk(family).name(self.with_plain) for family in FAMILIES}
 
-    def get(self, key: str) -> Features | None:
-        """Return the features, or None where any that this model reads is absent."""
+    def has(self, key: str, families: Sequence[str]) -> bool:
+        """Tell whether a view's features are there, and whole, for these families' branches."""
         try:
-            stored = load_file(self._path(key))
-            return {name: stored[name] for name in self.names}
-        except (FileNotFoundError, KeyError, SafetensorError):
+            return all(safe_open(self._path(key, self._trunks[family]), "pt").keys() for family in families)
+        except (FileNotFoundError, SafetensorError):
+            return False
+
+    def get(self, key: str, trunk: str) -> Features | None:
+        try:
+            return load(self._path(key, trunk).read_bytes())
+        except (FileNotFoundError, SafetensorError):
             return None
 
-    def put(self, key: str, features: Features) -> Features:
+    def put(self, key: str, trunk: str, features: Features) -> Features:
         """Store features, and return them as `get` will, so that a first visit equals a later one."""
         stored = {name: tensor.to("cpu", self.dtype, copy=True).contiguous() for name, tensor in features.items()}
-        with atomic_file(self._path(key)) as partial:
+        with atomic_file(self._path(key, trunk)) as partial:
             partial.write_bytes(save(stored))
         return stored
 
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / f"{key}.safetensors"
+    def _path(self, key: str, trunk: str) -> Path:
+        return self.folder / key[:2] / f"{fingerprint(key, trunk)}.safetensors"
+
+
+class CachedFaces(Faces):
+    """Views as the model's `forward` takes them. Each passes through a trunk once, or not at all if it is cached."""
+
+    def __init__(self, views: Sequence[Face], device: torch.device, cache: FeatureCache | None) -> None:
+        self.views, self.device, self.cache = views, device, cache
+        self._known: dict[tuple[str, str], Features] = {}
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    def others(self, views: Sequence[Face]) -> "CachedFaces":
+        """Return other views, which need not repeat a pass that these have made."""
+        faces = CachedFaces(views, self.device, self.cache)
+        faces._known = self._known
+        return faces
+
+    @torch.no_grad()
+    def through(self, trunk: Trunk, with_plain: bool = False, rows: Tensor | None = None) -> Features:
+        cache, known = self.cache, self._known
+        with_plain = cache.with_plain if cache else with_plain
+        name, views = (
+            trunk.name(with_plain),
+            self.views if rows is None else [self.views[row] for row in rows.tolist()],
+        )
+        missing = {}
+        for key, pixels in views:
+            if (key, name) in known:
+                continue
+            if stored := cache and cache.get(key, name):
+                known[key, name] = stored
+            elif pixels is None:
+                raise TrainingError("A file left the feature cache during the run. Resume the run to make it again.")
+            else:
+                missing[key] = pixels
+        keys, chunk = list(missing), CPU_CHUNK if self.device.type == "cpu" else len(views)
+        for start in range(0, len(keys), chunk):
+            own = keys[start : start + chunk]
+            computed = trunk(self._pixel_values([missing[key] for key in own], trunk), with_plain)
+            for row, key in enumerate(own):
+                features = {part: tensor[row] for part, tensor in computed.items()}
+                known[key, name] = cache.put(key, name, features) if cache else features
+        found = [known[view.key, name] for view in views]
+        return {part: torch.stack([each[part] for each in found]).to(self.device, torch.float32) for part in found[0]}
+
+    def _pixel_values(self, arrays: Sequence[NDArray[Any]], trunk: Trunk) -> Tensor:
+        pixels = torch.from_numpy(np.stack(arrays)).to(self.device)
+        if pixels.is_floating_point():
+            return pixels
+        # `to_pixel_values` on the device: on the host, it would keep a GPU waiting.
+        mean, std = torch.tensor([trunk.crop.image_mean, trunk.crop.image_std], device=self.device).float()
+        return ((pixels / 255 - mean) / std).permute(0, 3, 1, 2).contiguous()
 
 
 class TrainingRuntime:
@@ -74,33 +138,13 @@ class TrainingRuntime:
 
     @torch.no_grad()
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
-        shots = [pixel_shot(pixels, self._cache) for pixels in pixel_values]
-        shared = frozen_features(self._model, shots, self._cache)
-        return torch.stack([branch(shared).log_odds for branch in self._model.branches().values()], -1).cpu().numpy()
+        faces = CachedFaces(list(map(pixel_face, pixel_values)), self._model.device, self._cache)
+        return self._model(faces).branch_logits.cpu().numpy()
 
 
-def pixel_shot(pixels: NDArray[np.float32], cache: FeatureCache | None) -> Shot:
-    """Return the shot of a face that is known by its pixel values alone."""
-    key = hashlib.sha256(pixels.tobytes()).hexdigest()
-    cached = cache.get(key) if cache else None
-    return Shot(key, features=cached) if cached else Shot(key, pixels=torch.from_numpy(pixels))
-
-
-@torch.no_grad()
-def frozen_features(model: SPLUADModel, shots: Sequence[Shot], cache: FeatureCache | None) -> Features:
-    """Return the shots' shared features as one batch, computing those that were not cached."""
-    known = {shot.key: shot.features for shot in shots if shot.features}
-    missing = list({shot.key: shot.pixels for shot in shots if shot.pixels is not None}.items())
-    chunk = CPU_CHUNK if model.device.type == "cpu" else len(shots)
-    for start in range(0, len(missing), chunk):
-        keys, pixels = zip(*missing[start : start + chunk], strict=True)
-        batch = torch.stack([face.to(model.device, non_blocking=True) for face in pixels])
-        computed = model.shared_features(batch, with_plain=True)
-        for row, key in enumerate(keys):
-            features = {name: tensor[row] for name, tensor in computed.items()}
-            known[key] = cache.put(key, features) if cache else features
-    rows = [known[shot.key] for shot in shots]
-    return {name: torch.stack([row[name].to(model.device, torch.float32) for row in rows]) for name in rows[0]}
+def pixel_face(pixels: NDArray[np.float32]) -> Face:
+    """Return a face that is known by its pixel values alone."""
+    return Face(hashlib.sha256(pixels.tobytes()).hexdigest(), pixels)
 
 
 def fingerprint(*values: object) -> str:

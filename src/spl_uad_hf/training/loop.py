@@ -18,7 +18,7 @@ from spl_uad_hf.model.adapter.files import adapter_state, set_adapter_state
 from spl_uad_hf.progress import seconds_between_updates
 from spl_uad_hf.training.batches import Part, Parts
 from spl_uad_hf.training.checkpoints import Progress, load_checkpoint, resume_hint, save_checkpoint
-from spl_uad_hf.training.frozen import frozen_features
+from spl_uad_hf.training.frozen import CachedFaces
 from spl_uad_hf.training.objective import Objective
 from spl_uad_hf.training.settings import TrainingSettings
 from spl_uad_hf.training.validation import Validation
@@ -113,7 +113,7 @@ class Loop:
             # Every part of a step, in every process, samples the same descriptions.
             torch.manual_seed(hash((settings.seed, step)))
             with accelerator.no_sync(objective) if remaining else nullcontext():
-                loss = objective(lambda part=part: part)
+                loss = objective(part)
                 # The parts' losses add up to the step's, and DDP takes the mean of the processes.
                 accelerator.backward(loss * accelerator.num_processes)
             total += loss.detach()
@@ -156,11 +156,11 @@ class Loop:
         draws = [draw for step in range(math.ceil(count / sampler.batch_size)) for draw in sampler.batch(step)]
         if any(readout.pooled is None for readout in self.readouts.values()):
             return
-        shots = [self.parts.samples(draw._replace(with_cues=False))[0].shot for draw in draws[:count]]
+        views = [self.parts.samples(draw._replace(with_cues=False), for_both=True)[0].face for draw in draws[:count]]
+        faces = CachedFaces(views, self.model.device, self.objective.cache)
         with torch.no_grad(), self.accelerator.autocast():
-            shared = frozen_features(self.model, shots, self.objective.cache)
-            for family in families:
-                self.model.branch(family).fit_readout(shared)
+            for branch in self.model.branches(families).values():
+                branch.fit_readout(faces.through(branch.trunk))
 
     def _load_parts(self, first_step: int) -> Iterator[Part]:
         own, on_gpu = self.settings.gradient_accumulation_steps, self.accelerator.device.type == "cuda"
@@ -168,7 +168,7 @@ class Loop:
         indices = [(step, first_part + part) for step in range(first_step, self.num_steps) for part in range(own)]
         workers = self.settings.dataloader_num_workers
         workers = GPU_WORKERS * on_gpu if workers is None else workers
-        return iter(DataLoader(self.parts, batch_size=None, sampler=indices, num_workers=workers, pin_memory=on_gpu))
+        return iter(DataLoader(self.parts, batch_size=None, sampler=indices, num_workers=workers))
 
 
 def learning_rate(settings: TrainingSettings, step: int, num_steps: int) -> float:

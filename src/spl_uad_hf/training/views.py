@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from spl_uad_hf.labels import DIGITAL
 from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.media.crops import CropSettings, crop_region, cut_square
+from spl_uad_hf.media.crops import CropSettings, crop_region, cut_square, side_by_side
 from spl_uad_hf.model.architecture import values_of
 from spl_uad_hf.training.cues.catalogue import Cue
 from spl_uad_hf.training.cues.degradation import Camera
@@ -25,7 +25,7 @@ class View:
     def __init__(
         self, picture: NDArray[np.uint8], box: Box, crop: CropSettings, augmentation: Augmentation, seed: list[int]
     ) -> None:
-        self._size, self._intensity, self._seed = crop.image_size, augmentation.cue_intensity, seed
+        self._sizes, self._intensity, self._seed = crop.sizes, augmentation.cue_intensity, seed
         # One camera, so that the cue alone tells a simulated attack from its source.
         self._camera = Camera(augmentation.degradation, [*seed, 2])
         rng = np.random.default_rng([*seed, 1])
@@ -37,33 +37,36 @@ class View:
             # A narrow crop stands for a picture that was cut tight, of which no close-up can show more.
             narrow = wide < crop.close_up_width <= crop.crop_width
             regions.append(crop_region(picture, moved, wide if narrow else crop.close_up_width))
-        self._scenes = [self._captured(picture, box, region) for region in regions]
+        self._scenes = [self._captured(picture, box, *each) for each in zip(regions, crop.sizes, strict=True)]
         self._is_mirrored = augmentation.flip and rng.random() < 0.5
 
     def plain(self) -> NDArray[np.uint8]:
-        return np.hstack([self._finished(scene.pixels) for scene in self._scenes])
+        return self._joined([scene.pixels for scene in self._scenes])
 
     def with_cue(self, cue: Cue, candidate: int, donor: Scene | None = None) -> NDArray[np.uint8]:
         """Draw the cue on the square that its family's branch sees. `donor` is someone else's picture."""
         squares, own = [scene.pixels for scene in self._scenes], -1 if cue.family == DIGITAL else 0
         rng = np.random.default_rng([*self._seed, 3 + candidate])
         squares[own] = cue.apply(*self._scenes[own], self._intensity, rng, donor)
-        return np.hstack([self._finished(square) for square in squares])
+        return self._joined(squares)
 
-    def _captured(self, picture: NDArray[np.uint8], face: Box, region: Box) -> Scene:
+    def _captured(self, picture: NDArray[np.uint8], face: Box, region: Box, size: int) -> Scene:
         """Cues are drawn at the camera's resolution. Drawn finer, a swap's softness would vanish in a soft picture."""
-        scene = cut_scene(picture, face, region, self._camera.side(min(self._size, region.width)))
+        scene = cut_scene(picture, face, region, self._camera.side(min(size, region.width)))
         return scene._replace(pixels=self._camera.capture(scene.pixels))
 
-    def _finished(self, square: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        square = cut_square(self._camera.deliver(square), Box(0, 0, len(square), len(square)), self._size)
+    def _joined(self, squares: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+        return side_by_side([self._finished(*each) for each in zip(squares, self._sizes, strict=True)])
+
+    def _finished(self, square: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
+        square = cut_square(self._camera.deliver(square), Box(0, 0, len(square), len(square)), size)
         return square[:, ::-1] if self._is_mirrored else square
 
 
 def view_fingerprint(crop: CropSettings, augmentation: Augmentation, cue: Cue | None) -> str:
     """Name a way of making views, by its settings and by what it does to a test pattern, so that edits count too."""
     pattern = np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8)
-    small = replace(crop, image_size=48)
+    small = replace(crop, image_size=48, close_up_size=None)
     views = [View(pattern, Box(24, 24, 48, 48), small, augmentation, [seed]) for seed in range(12)]
     drawn = np.stack([view.with_cue(cue, 0) if cue else view.plain() for view in views])
     settings = values_of(augmentation, Augmentation) | {"num_views": None} | ({} if cue else {"cue_intensity": None})

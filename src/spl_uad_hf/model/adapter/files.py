@@ -14,9 +14,9 @@ from transformers import PreTrainedModel
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, read_config
 from spl_uad_hf.hub.record import read_record
-from spl_uad_hf.model.adapter.config import SPLAdapterConfig
-from spl_uad_hf.model.adapter.layer import BRANCHES
-from spl_uad_hf.model.adapter.tuner import PEFT_PREFIX, state_digest
+from spl_uad_hf.model.adapter.tuner import BRANCHES, PEFT_PREFIX, state_digest
+from spl_uad_hf.model.backbones.base import Backbone
+from spl_uad_hf.model.configuration import SPLAdapterConfig
 
 TOWERS = ("vision_model", "text_model")
 
@@ -64,7 +64,7 @@ def add_adapter(encoder: PreTrainedModel, folder: Path, name: str, is_trainable:
     config = read_adapter_config(folder)
     config.inference_mode = not is_trainable
     for tower in prompted_towers(encoder):
-        tower.add_adapter(name, config, encoder)
+        tower.add_adapter(name, config, Backbone.of(encoder))
         tower.set_requires_grad(name, False)
     encoder.peft_config[name] = config
     try:

@@ -1,25 +1,143 @@
-"""The PEFT method itself. Importing this module registers it."""
+"""The PEFT method, and the wrappers that it puts around the two towers. Importing this module registers it."""
 
 import hashlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import torch
 from peft import mapping
-from peft.tuners.tuners_utils import BaseTuner
+from peft.tuners.tuners_utils import BaseTuner, BaseTunerLayer
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.labels import PHYSICAL
-from spl_uad_hf.model.adapter.config import SPLAdapterConfig, SPLType
-from spl_uad_hf.model.adapter.layer import BRANCHES, PromptedImageTower, PromptedTextTower, PromptedTower
-from spl_uad_hf.model.adapter.text import frozen_text_features
-from spl_uad_hf.model.towers import text_tower, towers_are_aligned, weight_sample
+from spl_uad_hf.labels import FAMILIES, PHYSICAL
+from spl_uad_hf.model.backbones import refuse_mismatch
+from spl_uad_hf.model.backbones.base import Backbone, ImageTower, TextTower
+from spl_uad_hf.model.blocks import Trace
+from spl_uad_hf.model.configuration import SPLAdapterConfig, SPLType, SPLUADConfig
+from spl_uad_hf.model.prompts import ImageBranch, TextBranch, run_text_tower
 
+BRANCHES = "spl_branches"
 PEFT_PREFIX = "base_model.model."
 SAME_TEXT_COSINE = 0.998  # Half precision stays above it.
+
+
+class _Float32Modules(nn.ModuleDict):
+    """They stay as they are under `half()`: Adam's moments would underflow, and the threshold would be lost."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def keep_dtype(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
+
+        return super()._apply(keep_dtype, recurse)
+
+
+class PromptedTower(nn.Module, BaseTunerLayer):
+    """A frozen tower with any number of named adapters, each of which holds both branches.
+
+    Called as the tower is, it runs the branch that the keyword `spl_branch` names. Were the branches two adapters,
+    peft would freeze one to run the other.
+    """
+
+    adapter_layer_names = (BRANCHES,)
+    active_adapters: list[str]
+
+    def __init__(self, base_layer: PreTrainedModel) -> None:
+        super().__init__()
+        self.base_layer = base_layer.eval()
+        self.spl_branches = _Float32Modules()
+        self.settings: dict[str, SPLAdapterConfig] = {}
+        self.merged_adapters: list[str] = []
+        self._followers: list[SPLUADConfig] = []
+
+    @property
+    def config(self) -> Any:
+        return self.base_layer.config
+
+    @property
+    def active_name(self) -> str:
+        if self.disable_adapters or len(self.active_adapters) != 1:
+            raise ModelError("A verdict needs exactly one active adapter. Enable one, and choose it with set_adapter.")
+        return str(self.active_adapters[0])
+
+    @property
+    def active_settings(self) -> SPLAdapterConfig:
+        return self.settings[self.active_name]
+
+    def branch(self, family: str) -> Any:
+        """Return the active adapter's parameters for a family."""
+        branch = self.active_settings.branch_of(known_family(family))
+        return self.spl_branches.get_submodule(f"{self.active_name}.{branch}")
+
+    def add_adapter(self, name: str, settings: SPLAdapterConfig, backbone: Backbone) -> None:
+        families = {settings.branch_of(family): family for family in FAMILIES}
+        modules = nn.ModuleDict(
+            {branch: self._new_branch(settings, family, backbone) for branch, family in families.items()}
+        )
+        if not any(tensor.is_meta for tensor in modules.parameters()):
+            modules.to(self.base_layer.device)
+        self.spl_branches[name] = modules.float()
+        self.settings[name] = settings
+
+    def lead(self, config: SPLUADConfig) -> None:
+        """Keep a model's config on the active adapter's settings, whoever switches adapters."""
+        self._followers.append(config)
+        config.settings = self.active_settings
+
+    def set_adapter(self, adapter_names: str | list[str], inference_mode: bool = False) -> None:
+        super().set_adapter(adapter_names, inference_mode)
+        for config in self._followers:
+            config.settings = self.settings.get(next(iter(self.active_adapters), ""), config.settings)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.base_layer.eval()  # A frozen tower has no dropout.
+        return self
+
+    def forward(self, *args: Any, spl_branch: str = PHYSICAL, **kwargs: Any) -> Any:
+        if self.disable_adapters or not self.active_adapters:
+            return self.base_layer(*args, **kwargs)
+        return self._prompted(self.branch(spl_branch), *args, **kwargs)
+
+    def _new_branch(self, settings: SPLAdapterConfig, family: str, backbone: Backbone) -> nn.Module:
+        raise NotImplementedError
+
+    def _prompted(self, *args: Any, **kwargs: Any) -> BaseModelOutputWithPooling:
+        raise NotImplementedError
+
+
+class PromptedImageTower(PromptedTower):
+    def _new_branch(self, settings: SPLAdapterConfig, family: str, backbone: Backbone) -> ImageBranch:
+        return ImageBranch(settings.of_branch(family, len(backbone.image.blocks)), backbone)
+
+    def _prompted(self, branch: ImageBranch, pixel_values: Tensor, **options: Any) -> BaseModelOutputWithPooling:
+        tower = ImageTower.of(self.base_layer)
+        trace = Trace(options.get("output_hidden_states"), options.get("output_attentions"))
+        hidden = tower.embed(pixel_values)
+        for block in branch(tower.blocks):
+            hidden = trace(block, hidden)
+        return BaseModelOutputWithPooling(hidden, tower.pool(hidden), **trace.outputs())
+
+
+class PromptedTextTower(PromptedTower):
+    def _new_branch(self, settings: SPLAdapterConfig, family: str, backbone: Backbone) -> TextBranch:
+        return TextBranch(settings, settings.branch_of(family), backbone)
+
+    def _prompted(
+        self, branch: TextBranch, input_ids: Tensor, attention_mask: Tensor | None = None, **options: Any
+    ) -> BaseModelOutputWithPooling:
+        if options.get("output_hidden_states") or options.get("output_attentions"):
+            raise ModelError("The prompted text tower gives only its last hidden state. Hook its blocks for others.")
+        mask = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
+        # A sentence padded to the tower's full length would leave no room for the prompts.
+        length = int(mask.sum(1).max())
+        tower = TextTower.of(self.base_layer)
+        return BaseModelOutputWithPooling(*run_text_tower(tower, input_ids[:, :length], mask[:, :length], branch()))
 
 
 class SPLTuner(BaseTuner):
@@ -37,11 +155,15 @@ class SPLTuner(BaseTuner):
         parent: PreTrainedModel,
         **_: Any,
     ) -> None:
-        peft_config.fitted_to(parent.config.vision_config.num_hidden_layers)  # Refuse before anything is wrapped.
+        backbone = Backbone.of(parent)
+        # Refuse before anything is wrapped.
+        backbone.check(parent.config.to_dict())
+        peft_config.fitted_to(len(backbone.image.blocks))
+        peft_config.crop_for(backbone.image)
         if not isinstance(target, PromptedTower):
             target = (PromptedImageTower if target_name == "vision_model" else PromptedTextTower)(target)
             setattr(parent, target_name, target)
-        target.add_adapter(adapter_name, peft_config, parent)
+        target.add_adapter(adapter_name, peft_config, backbone)
 
     def _replace_module(self, parent: nn.Module, child_name: str, new_module: nn.Module, child: nn.Module) -> None:
         # peft's own expects a layer with one `weight`.
@@ -57,7 +179,9 @@ class SPLTuner(BaseTuner):
         cls, model: nn.Module, config: SPLAdapterConfig, adapter_name: str, state_dict: dict[str, Tensor]
     ) -> dict[str, Tensor]:
         """Match stored tensors with the model's, and refuse a mismatch, of which peft would only warn."""
-        _refuse_other_backbone(model, config)
+        [encoder] = [each for each in model.modules() if PromptedImageTower in map(type, each.children())]
+        backbone = Backbone.of(encoder)
+        _refuse_other_image_tower(backbone, config)
         keys = {
             _from_tower(cls._remove_adapter_name_from_key(key, adapter_name)): key
             for key in model.state_dict()
@@ -65,9 +189,15 @@ class SPLTuner(BaseTuner):
         }
         stored = {_from_tower(key): tensor for key, tensor in state_dict.items()}
         refuse_mismatch("The adapter", missing=keys.keys() - stored.keys(), unexpected=stored.keys() - keys.keys())
-        _refuse_other_text_tower(model, config, stored)
+        _refuse_other_text_tower(backbone, config, stored)
         config.tie_threshold(state_digest(stored))
         return {keys[key]: tensor for key, tensor in stored.items()}
+
+
+def known_family(family: str) -> str:
+    if family not in FAMILIES:
+        raise ModelError(f"There is no branch {family!r}. Give {' or '.join(FAMILIES)}.")
+    return family
 
 
 def state_digest(state: dict[str, Tensor]) -> str:
@@ -78,17 +208,8 @@ def state_digest(state: dict[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def refuse_mismatch(what: str, missing: set[str], unexpected: set[str]) -> None:
-    """Stop where stored tensors are not exactly the model's: a half-loaded model gives verdicts all the same."""
-    for names, fault in ((missing, "lacks"), (unexpected, "has no place for")):
-        if names:
-            shown = ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-            raise ModelError(f"{what} {fault} {shown}. It is damaged or does not match its config: get it again.")
-
-
-def _refuse_other_backbone(model: nn.Module, config: SPLAdapterConfig) -> None:
-    tower = next(module for module in model.modules() if isinstance(module, PromptedImageTower))
-    found, expected = weight_sample(tower.base_layer), config.backbone_sample
+def _refuse_other_image_tower(backbone: Backbone, config: SPLAdapterConfig) -> None:
+    found, expected = backbone.image.weight_sample(), config.backbone_sample
     if expected and (len(found) != len(expected) or not np.allclose(found, expected, rtol=0.01, atol=1e-5)):
         raise ModelError(
             f"This adapter was trained on other backbone weights ({config.backbone_name or 'a local folder'}). "
@@ -97,19 +218,16 @@ def _refuse_other_backbone(model: nn.Module, config: SPLAdapterConfig) -> None:
 
 
 @torch.no_grad()
-def _refuse_other_text_tower(model: nn.Module, config: SPLAdapterConfig, stored: dict[str, Tensor]) -> None:
+def _refuse_other_text_tower(backbone: Backbone, config: SPLAdapterConfig, stored: dict[str, Tensor]) -> None:
     """An adapter holds its descriptions' frozen features, so the text tower must give the first of them again."""
-    encoder: Any = next(
-        each for each in model.modules() if any(isinstance(child, PromptedTextTower) for child in each.children())
-    )
-    base, branch = encoder.text_model.base_layer, f"text_model.{BRANCHES}.{config.branch_of(PHYSICAL)}"
+    tower, branch = backbone.text, f"text_model.{BRANCHES}.{config.branch_of(PHYSICAL)}"
     ids, count, expected = (stored[f"{branch}.{name}"][0] for name in ("token_ids", "token_counts", "frozen_features"))
-    ids = ids[None, :count].to(base.device, torch.long)
+    ids = ids[None, :count].to(tower.model.device, torch.long)
     if not count:
         return
-    if ids.max() < base.config.vocab_size:
-        found = frozen_text_features(text_tower(base), ids, torch.ones_like(ids, dtype=torch.bool))[0]
-        found = (encoder.text_projection(found) if towers_are_aligned(encoder) else found).to(expected)
+    if ids.max() < tower.model.config.vocab_size:
+        _, pooled = run_text_tower(tower, ids, torch.ones_like(ids, dtype=torch.bool))
+        found = backbone.text_projection(pooled[0]).to(expected)
         if found.shape == expected.shape and functional.cosine_similarity(found, expected, dim=0) > SAME_TEXT_COSINE:
             return
     raise ModelError(

@@ -4,6 +4,7 @@ extends: zero-shot
 num_text_prompts: 16
 text_prompt_depth: 1
 shared_branch: true
+loss: cross_entropy
 num_train_epochs: 10
 learning_rate: 2.0e-3
 lr_scheduler_type: cosine

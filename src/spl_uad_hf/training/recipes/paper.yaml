@@ -3,6 +3,7 @@
 backbone: openai/clip-vit-base-patch16
 learning_rate: 1.0e-6
 batch_size: 32
+loss: cross_entropy
 
 # Our reading of what it leaves open:
 num_context_tokens: 5

@@ -1,0 +1,146 @@
+"""A model frozen for prediction: LoRA merged, constants computed, and the blocks' modules swapped for faster ones."""
+
+from collections.abc import Sequence
+from copy import copy, deepcopy
+from dataclasses import replace
+
+import torch
+from peft.tuners import lora
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers.activations import QuickGELUActivation
+
+from spl_uad_hf.labels import FAMILIES
+from spl_uad_hf.media.crops import CropSettings
+from spl_uad_hf.model.backbones.base import Backbone, ImageTower
+from spl_uad_hf.model.blocks import Block, Step
+from spl_uad_hf.model.branch import Branch
+from spl_uad_hf.model.modeling import SPLUADModel
+from spl_uad_hf.model.prompts import LORA_NAME
+
+PROJECTIONS = ("query", "key", "value", "output")
+
+
+class Arithmetic:
+    """How a frozen model's blocks multiply: in `dtype`, by default the model's own.
+
+    The residual stream and the norms keep the model's type, as they do under autocast.
+
+    Attributes:
+        encode: Takes the residual stream into the basis in which converted blocks work. `decode` undoes it.
+    """
+
+    encode: Step = nn.Identity()
+    decode: Step = nn.Identity()
+
+    def __init__(self, dtype: torch.dtype | None = None) -> None:
+        self.dtype = dtype
+
+    def convert(self, block: Block) -> Block:
+        """Return the block as it will be run."""
+        mlp, parts = block.mlp, {name: self.linear(getattr(block, name)) for name in PROJECTIONS}
+        activation = _QuickGELU() if isinstance(mlp.activation_fn, QuickGELUActivation) else mlp.activation_fn
+        if activation is mlp.activation_fn and parts["query"] is block.query:
+            return block
+        return block.changed(mlp=nn.Sequential(self.linear(mlp.fc1), activation, self.linear(mlp.fc2)), **parts)
+
+    def linear(self, layer: nn.Linear) -> nn.Module:
+        if self.dtype in (None, layer.weight.dtype):
+            return layer
+        bias = None if layer.bias is None else layer.bias.to(self.dtype)
+        return linear_of(layer.weight.to(self.dtype), bias, _CastingLinear)
+
+
+class FrozenModel(SPLUADModel):
+    """`SPLUADModel.forward` for the weights that a model has now, with no text tower. The model is not changed.
+
+    It shares the backbone's modules where it can, so it is for prediction alone, and stays on that model's device.
+    """
+
+    @torch.no_grad()
+    def __init__(self, model: SPLUADModel, arithmetic: Arithmetic | None = None) -> None:
+        nn.Module.__init__(self)
+        self.__dict__.update(
+            {name: copy(hooks) for name, hooks in vars(model).items() if name.startswith("_forward_")}
+        )
+        self.config, self.training = deepcopy(model.config), False
+        self.config.update({"output_hidden_states": False, "output_attentions": False, "return_dict": True})
+        self._weights_digest, self._crop = model.weights_digest, model.crop
+        self._branches = {family: Branch(model.encoder, model.crop, family, False) for family in FAMILIES}
+        _freeze(list(self._branches.values()), Backbone.of(model.encoder).image, arithmetic or Arithmetic())
+
+    @property
+    def weights_digest(self) -> str:
+        return self._weights_digest
+
+    @property
+    def crop(self) -> CropSettings:
+        return self._crop
+
+    def branches(self, families: Sequence[str] = FAMILIES) -> dict[str, Branch]:
+        return {family: self._branches[family] for family in families}
+
+
+def linear_of(weight: Tensor, bias: Tensor | None, kind: type[nn.Linear] = nn.Linear) -> nn.Linear:
+    layer = kind(weight.shape[1], weight.shape[0], bias=bias is not None, device="meta")
+    layer.load_state_dict({"weight": weight} | ({} if bias is None else {"bias": bias}), assign=True)
+    return layer.requires_grad_(False)
+
+
+def _freeze(branches: Sequence[Branch], tower: ImageTower, arithmetic: Arithmetic) -> None:
+    # The originals are kept too, so that no other object takes their ids.
+    converted: dict[tuple[int, ...], tuple[Block, Block]] = {}
+
+    def convert(block: Block) -> Block:
+        """Branches that leave a block's layers alone share one copy of its weights."""
+        key = tuple(map(id, (block.query, block.value, block.attention_norm, block.mlp_norm, block.whole)))
+        if key not in converted:
+            converted[key] = block, arithmetic.convert(_merged(block))
+        return replace(converted[key][1], prompts=block.prompts)
+
+    for branch in branches:
+        trunk = branch.trunk
+        trunk.embed, trunk.decode = _PatchEmbedding(tower, trunk.size, arithmetic.encode), arithmetic.decode
+        trunk.blocks, branch.blocks = list(map(convert, trunk.blocks)), list(map(convert, branch.blocks))
+        branch.last_blocks, branch.readout = list(map(_merged, branch.last_blocks)), deepcopy(branch.readout)
+        del trunk.plain_blocks
+
+
+def _merged(block: Block) -> Block:
+    layers = {name: layer for name in PROJECTIONS if isinstance(layer := getattr(block, name), lora.Linear)}
+    return block.changed(
+        **{
+            name: linear_of(layer.weight + layer.get_delta_weight(LORA_NAME).to(layer.weight.dtype), layer.bias)
+            for name, layer in layers.items()
+        }
+    )
+
+
+class _PatchEmbedding:
+    """A tower's embedding at one size, as a matrix product. A blank picture gives all that no pixel changes: the class
+    token, the bias, and the positions, which would otherwise be interpolated at every call."""
+
+    def __init__(self, tower: ImageTower, size: int, encode: Step) -> None:
+        self.weight, self.input_norm, self.encode = tower.patch_embedding.weight.detach(), tower.input_norm, encode
+        self.blank_tokens = tower.embeddings(self.weight.new_zeros(1, 3, size, size))
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        side = self.weight.shape[-1]
+        span = pixels.shape[-1] // side * side
+        grid = pixels[..., :span, :span].unflatten(3, (-1, side)).unflatten(2, (-1, side))
+        patches = grid.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)  # (faces, patches, 3 * side * side)
+        tokens = functional.linear(patches.to(self.weight.dtype), self.weight.flatten(1))
+        tokens = functional.pad(tokens, (0, 0, self.blank_tokens.shape[1] - tokens.shape[1], 0))
+        return self.encode(self.input_norm(tokens + self.blank_tokens))
+
+
+class _CastingLinear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs.to(self.weight.dtype))
+
+
+class _QuickGELU(nn.Module):
+    """With one temporary tensor in place of three, which a pass with no gradients can afford."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs * 1.702).sigmoid_().mul_(inputs)

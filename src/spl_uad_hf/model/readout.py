@@ -1,0 +1,162 @@
+"""From what the image tower gave to a branch's image feature."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spl_uad_hf.model.architecture import Architecture
+from spl_uad_hf.model.backbones.base import Backbone
+
+# Tensors by name, each with one row a face. A name says at which place its tensor was taken.
+Features = dict[str, Tensor]
+PATCHES = "patches"
+
+# A projection starts near zero: random weights that no training picture corrects would stay as noise in the score.
+INITIAL_STD = 1e-3
+# How fast each part learns at one learning rate. A saved model's weights mean nothing without these.
+POOLED_GAIN = 3
+PATCH_GAIN = 2
+LINEAR_HEAD_GAIN = 10
+
+
+class Window(NamedTuple):
+    """A Gaussian and its mirror image: how far it lies beside and below the centre, and its spreads."""
+
+    aside: float
+    below: float
+    wide: float
+    tall: float
+
+
+# A saved model's weights mean nothing without these.
+# In crop widths: where the eyes, the nose and the mouth tend to be when the face's size varies.
+CROP_WINDOWS = (Window(0, -0.06, 0.14, 0.06), Window(0, 0.03, 0.08, 0.08), Window(0, 0.16, 0.1, 0.08))
+# In face widths, where a close-up fixes the face's size: the eyes, the nose, the mouth and the whole face.
+CLOSE_UP_WINDOWS = (
+    Window(0.19, -0.11, 0.085, 0.075),
+    Window(0, 0.1, 0.085, 0.08),
+    Window(0, 0.29, 0.12, 0.07),
+    Window(0, 0.05, 0.25, 0.3),
+)
+
+
+def face_windows(architecture: Architecture) -> Sequence[Window]:
+    """Return a model's windows, in crop widths. Those of a close-up serve its wide crop too, as broad regions."""
+    if not (width := architecture.close_up_width):
+        return CROP_WINDOWS
+    return [Window(*(value / width for value in window)) for window in CLOSE_UP_WINDOWS]
+
+
+def pool_windows(patches: Tensor, windows: Sequence[Window]) -> Tensor:
+    """(..., patches, width) gives (..., windows * width). An edit covers few patches, and vanishes in their mean."""
+    side = round(int(patches.shape[-2]) ** 0.5)
+    centres = (torch.arange(side, device=patches.device) + 0.5) / side - 0.5
+    down, across = centres.repeat_interleave(side), centres.repeat(side).abs()
+    distances = [((across - aside) / wide) ** 2 + ((down - below) / tall) ** 2 for aside, below, wide, tall in windows]
+    return ((torch.stack(distances) / -2).softmax(-1).to(patches.dtype) @ patches).flatten(-2)
+
+
+def read_out(hidden: Tensor, place: int, architecture: Architecture, has_class_token: bool) -> Features:
+    """Return what the readout takes of the (..., tokens, width) at a place of the tower."""
+    tokens = functional.layer_norm(hidden, hidden.shape[-1:])
+    patches = tokens[..., int(has_class_token) :, :]
+    features = {PATCHES: patches} if place == architecture.patch_block else {}
+    if place in architecture.readout_blocks:
+        mean = patches.mean(-2)
+        features[f"readout.{place}"] = torch.cat([tokens[..., 0, :], mean], dim=-1) if has_class_token else mean
+        if architecture.face_windows:
+            features[f"windows.{place}"] = pool_windows(patches, face_windows(architecture))
+    return features
+
+
+class StandardLinear(nn.Module):
+    """A linear layer on standardised inputs. A frozen tower's features vary little around a large constant."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, inputs: int, outputs: int, initial_std: float, gain: float) -> None:
+        super().__init__()
+        self.gain = gain
+        self.weight = nn.Parameter(torch.randn(outputs, inputs) * initial_std)
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("std", torch.ones(inputs))
+
+    def fit(self, samples: Tensor) -> None:
+        variance, mean = torch.var_mean(samples.flatten(0, -2), dim=0, correction=0)
+        self.mean.copy_(mean)
+        # The floor keeps a feature that barely moved in a small sample from being blown up.
+        self.std.copy_((variance + 0.05 * variance.mean() + 1e-6).sqrt())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs - self.mean, self.weight * (self.gain / self.std))
+
+
+class PatchDetectors(nn.Module):
+    """A small layer on every patch, pooled by maximum, mean and window, which finds a trace wherever it lies."""
+
+    def __init__(self, architecture: Architecture, width: int, outputs: int) -> None:
+        super().__init__()
+        count, self.windows = architecture.num_patch_detectors, face_windows(architecture)
+        self.detect = StandardLinear(width, count, initial_std=(3 * width) ** -0.5, gain=1)
+        self.bias = nn.Parameter(torch.zeros(count))
+        self.weight = nn.Parameter(torch.randn(outputs, count * (2 + len(self.windows))) * INITIAL_STD)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        responses = functional.gelu(self.detect(patches) + self.bias)  # (batch, patches, count)
+        pooled = torch.cat([responses.amax(1), responses.mean(1), pool_windows(responses, self.windows)], dim=-1)
+        return functional.linear(pooled, self.weight) * (PATCH_GAIN * pooled.shape[-1] ** -0.5)
+
+
+class Readout(nn.Module):
+    """Adds earlier blocks' evidence to an image feature that is aligned with text, or else projects all of it."""
+
+    def __init__(self, architecture: Architecture, backbone: Backbone) -> None:
+        super().__init__()
+        kinds = ("readout", "windows") if architecture.face_windows else ("readout",)
+        self.names = [f"{kind}.{place}" for place in architecture.readout_blocks for kind in kinds]
+        is_linear, width, wide = architecture.classifier == "linear", backbone.image.width, backbone.text_width
+        self.is_aligned = backbone.is_aligned and not is_linear
+        # An aligned feature is wide, so evidence reaches it through a narrow layer.
+        outputs = 1 if is_linear else architecture.projection_dim
+        per_block = 1 + backbone.image.has_class_token + len(face_windows(architecture)) * architecture.face_windows
+        inputs = width * (per_block * len(architecture.readout_blocks) + (not self.is_aligned))
+        gain = LINEAR_HEAD_GAIN if is_linear else POOLED_GAIN
+        self.pooled = StandardLinear(inputs, outputs, INITIAL_STD, gain * inputs**-0.5) if inputs else None
+        has_patches = architecture.patch_block is not None
+        self.patches = PatchDetectors(architecture, width, outputs) if has_patches else None
+        self.origin = None if self.is_aligned else nn.Parameter(torch.randn(outputs) * (not is_linear))
+        widens = self.is_aligned and (inputs or has_patches)
+        self.widen = nn.Parameter(torch.randn(wide, outputs) * wide**-0.5) if widens else None
+
+    def fit(self, features: Features, last: Tensor) -> None:
+        """Standardise by the statistics of these faces."""
+        if self.pooled is not None:
+            self.pooled.fit(self._pooled_inputs(features, last))
+        if self.patches is not None:
+            self.patches.detect.fit(features[PATCHES].float())
+
+    @torch.no_grad()
+    def decay(self, share: float) -> None:
+        """Shrink the weights of the pooled features, if this step has taught them."""
+        if self.pooled is not None and self.pooled.weight.grad is not None:
+            self.pooled.weight.mul_(max(0.0, 1 - share))
+
+    def forward(self, features: Features, last: Tensor) -> Tensor:
+        """`last` is the tower's own feature: projected where it is aligned with text."""
+        evidence = [] if self.origin is None else [self.origin]
+        if self.pooled is not None:
+            evidence.append(self.pooled(self._pooled_inputs(features, last)))
+        if self.patches is not None:
+            evidence.append(self.patches(features[PATCHES]))
+        if not evidence:
+            return last
+        total = sum(evidence[1:], evidence[0])
+        return total if self.widen is None else last + functional.linear(total, self.widen)
+
+    def _pooled_inputs(self, features: Features, last: Tensor) -> Tensor:
+        pooled = [features[name] for name in self.names]
+        return torch.cat(pooled if self.is_aligned else [*pooled, last], dim=-1).float()
