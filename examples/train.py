@@ -12,6 +12,7 @@ from jsonargparse import ArgumentParser
 from spl_uad_hf import SPLUADError, load_faces, train
 from spl_uad_hf.cli.data_options import read_data_arguments
 from spl_uad_hf.cli.train import add_arguments, check_push, push_if_asked, read_settings
+from spl_uad_hf.model.backbones import check_backbone
 
 
 def main() -> None:
@@ -22,6 +23,8 @@ def main() -> None:
     # In your own script: TrainingSettings.from_recipe("small", max_steps=500, seed=1).
     settings = read_settings(options)
     check_push(options)
+    if not settings.init_from:
+        check_backbone(settings.backbone)  # Before the faces are found.
 
     # A `DatasetDict` with one row a picture or video, and its faces found. Filter or mix it as you like.
     data, data_options = read_data_arguments(options)

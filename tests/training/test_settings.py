@@ -9,7 +9,7 @@ import torch
 
 from spl_uad_hf import TrainingSettings
 from spl_uad_hf.cli.main import main
-from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.hub.folder import resolve_model
 from spl_uad_hf.training.hardware import choose_precision
 from spl_uad_hf.training.loop import learning_rate
@@ -107,6 +107,18 @@ def test_the_launchers_precision_holds_unless_an_option_names_one(quick_train, m
     with caplog.at_level(logging.INFO, "spl_uad_hf"):
         quick_train(mixed_precision=option, max_steps=1)
     assert f"mixed precision: {expected}." in caplog.text
+
+
+def test_an_unsupported_backbone_is_refused_before_any_face_is_found(quick_train, tiny_pair, tmp_path, monkeypatch):
+    monkeypatch.setattr("spl_uad_hf.training.run.load_training_splits", lambda *_, **__: pytest.fail("data was read"))
+    with pytest.raises(ModelError, match="bert"):
+        quick_train(backbone=tiny_pair.partition("+")[2])
+
+
+def test_a_branch_takes_its_own_settings_from_a_recipe_file(tmp_path):
+    (tmp_path / "mine.yaml").write_text("num_blocks: 1.0\ndigital: {lora_rank: 4, num_blocks: 1}\n")
+    settings = TrainingSettings.from_recipe(tmp_path / "mine.yaml")
+    assert [settings.of_branch(family, 12).num_blocks for family in ("physical", "digital")] == [12, 1]
 
 
 def test_a_mistyped_setting_is_refused():

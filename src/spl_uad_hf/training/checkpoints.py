@@ -19,7 +19,6 @@ from torch import Tensor
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.hub import folder as layout
 from spl_uad_hf.hub.card import place_card
-from spl_uad_hf.hub.seen import SEEN_FILE
 from spl_uad_hf.model.adapter import files
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.storage import atomic_file, atomic_folder, clear_leftovers, move_content
@@ -40,7 +39,7 @@ _WRITTEN = (
     layout.CODE_FILE,
     layout.ADAPTER_FOLDER,
     layout.ADAPTER_WEIGHTS_FILE,
-    SEEN_FILE,
+    layout.SEEN_FILE,
 )
 
 
@@ -179,7 +178,7 @@ def claimed(output_dir: Path, checkpoint_name: str | None) -> Iterator[None]:
             shutil.rmtree(output_dir / name, ignore_errors=True)
             (output_dir / name).unlink(missing_ok=True)
         clear_leftovers(output_dir)
-        layout.mark_private(output_dir, "checkpoint-*/", f"{LOGS_FOLDER}/", ".partial-*", LOCK_FILE, SEEN_FILE)
+        layout.mark_private(output_dir, "checkpoint-*/", f"{LOGS_FOLDER}/", ".partial-*", LOCK_FILE, layout.SEEN_FILE)
         yield
     finally:
         if not list_checkpoints(output_dir) or (output_dir / layout.CONFIG_FILE).exists():

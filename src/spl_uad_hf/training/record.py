@@ -12,10 +12,8 @@ import pandas as pd
 from datasets import Dataset, DatasetDict
 
 from spl_uad_hf.evaluation.metrics import Metrics
-from spl_uad_hf.hub.folder import STARTER
-from spl_uad_hf.hub.record import Record, inherited
+from spl_uad_hf.hub.folder import STARTER, Record, inherited
 from spl_uad_hf.labels import LABELS
-from spl_uad_hf.model.adapter.files import adapter_digest
 from spl_uad_hf.model.architecture import Architecture, values_of
 from spl_uad_hf.training.building import Start
 from spl_uad_hf.training.checkpoints import Progress
@@ -76,7 +74,7 @@ def training_record(
     earlier, public = inherited(start.model.record), public_settings(settings, start)
     types = {*filter(None, splits["train"]["attack_type"][:]), *(cue.name for cue in start.cues)}
     return earlier | {
-        "weights_digest": adapter_digest(start.model.encoder),
+        "weights_digest": start.model.weights_digest,
         "recipe": public["recipe"],
         "settings": public,
         "versions": {package: version(package) for package in _PACKAGES},

@@ -18,11 +18,20 @@ from spl_uad_hf.data.loading import load_training_splits
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.readers import Data
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.hub import seen
-from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, read_config, resolve_model
+from spl_uad_hf.hub.folder import (
+    ADAPTER_CONFIG_FILE,
+    CALIBRATION,
+    TRAINING,
+    extend_seen,
+    read_config,
+    resolve_model,
+    write_seen,
+)
 from spl_uad_hf.inference.processes import runs_on_cpu, start_processes
 from spl_uad_hf.labels import LABELS, LIVE, TRAIN, VALIDATION
 from spl_uad_hf.model.auto import SPLUADModel
+from spl_uad_hf.model.backbones import check_backbone
+from spl_uad_hf.model.descriptions import load_descriptions
 from spl_uad_hf.storage import output_path
 from spl_uad_hf.training.batches import Parts
 from spl_uad_hf.training.building import build_model
@@ -67,6 +76,7 @@ def train(
     accelerator = _new_accelerator(settings, output_dir)
     holding = claimed(output_dir, settings.resume_from_checkpoint) if accelerator.is_main_process else nullcontext()
     with holding, torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        _check_settings(settings, accelerator.num_processes)
         checkpoint = find_checkpoint(settings.resume_from_checkpoint, output_dir)
         settings = _without_later_settings(settings, checkpoint) if checkpoint else settings
         with accelerator.local_main_process_first():
@@ -94,11 +104,6 @@ def _train(
     if checkpoint and _is_early(checkpoint):
         counted = with_types_of(splits[TRAIN], read_config(checkpoint, ADAPTER_CONFIG_FILE)["descriptions"])
     num_parts = accelerator.num_processes * settings.gradient_accumulation_steps
-    if settings.batch_size < max(2, num_parts):
-        raise SettingsError(
-            f"batch_size is {settings.batch_size}, over all processes. A batch needs a live face and an attack, and a "
-            f"picture for each of its {num_parts} part(s). Raise it, or lower gradient_accumulation_steps."
-        )
     batch_size = min(settings.batch_size, max(len(counted), num_parts))
     num_steps = (
         math.ceil(settings.num_train_epochs * len(counted) / batch_size)
@@ -165,6 +170,22 @@ def _new_accelerator(settings: TrainingSettings, output_dir: Path) -> Accelerato
     )
 
 
+def _check_settings(settings: TrainingSettings, num_processes: int) -> None:
+    """Refuse what cannot work before any face is found, which may take hours."""
+    if settings.batch_size < max(2, num_parts := num_processes * settings.gradient_accumulation_steps):
+        raise SettingsError(
+            f"batch_size is {settings.batch_size}, over all processes. A batch needs a live face and an attack, and a "
+            f"picture for each of its {num_parts} part(s). Raise it, or lower gradient_accumulation_steps."
+        )
+    if settings.init_from:
+        resolve_model(settings.init_from)
+    else:
+        load_descriptions(settings.descriptions)
+        check_backbone(settings.backbone)
+    if settings.feature_cache:
+        output_path(settings.feature_cache)
+
+
 def _without_later_settings(settings: TrainingSettings, checkpoint: Path) -> TrainingSettings:
     """A run that began before a setting existed goes on without it, which is what its bare default means."""
     known = {*stored_identity(checkpoint), *FREE_ON_RESUMING}
@@ -192,12 +213,10 @@ def _calibration_split(splits: DatasetDict) -> tuple[Dataset, str]:
 
 def _save(model: SPLUADModel, splits: DatasetDict, settings: TrainingSettings, output_dir: Path) -> None:
     digests = {
-        seen.TRAINING: splits[TRAIN]["digest"],
-        seen.CALIBRATION: splits.get(VALIDATION, splits[TRAIN])["digest"],
+        TRAINING: splits[TRAIN]["digest"],
+        CALIBRATION: splits.get(VALIDATION, splits[TRAIN])["digest"],
     }
     with staged_model(output_dir) as folder:
         model.save_pretrained(folder)
-        seen.write_seen(
-            folder, seen.extend_seen(resolve_model(settings.init_from), digests) if settings.init_from else digests
-        )
+        write_seen(folder, extend_seen(resolve_model(settings.init_from), digests) if settings.init_from else digests)
     logger.info("The model is in %s. Its threshold is the %s.", output_dir, model.fusion.threshold_source)

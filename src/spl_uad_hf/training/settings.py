@@ -9,8 +9,7 @@ from typing import Any, Literal, Self
 from jsonargparse import ArgumentError, ArgumentParser
 
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.hub.folder import resolve_model
-from spl_uad_hf.hub.record import read_record
+from spl_uad_hf.hub.folder import read_record, resolve_model
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.storage import read_yaml
 
@@ -67,7 +66,7 @@ class TrainingSettings(Augmentation, Architecture):
     """A training run. Start from `from_recipe`: the bare defaults are the paper's, without its augmentation.
 
     Attributes:
-        backbone: A CLIP's Hub id or folder, or IMAGE_TOWER+TEXT_TOWER. A Hub id may end in @REVISION.
+        backbone: The Hub id or folder of a CLIP or a SigLIP, or IMAGE_TOWER+TEXT_TOWER. A Hub id may end in @REVISION.
         descriptions: A YAML file of your own class descriptions.
         classes_from_data: Give a class of its own to each common attack type of the data that has no description.
         crop_width: The side of the crop at prediction, in face widths.
