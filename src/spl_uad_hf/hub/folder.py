@@ -108,13 +108,6 @@ def is_path(name: str) -> bool:
     return not HUB_ID.fullmatch(name) or Path(name).parent.is_dir()
 
 
-def pinned_revision(repo_id: str, revision: str | None, **hub_options: Any) -> str:
-    """Return the commit that a revision of a Hub model stands for."""
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(repo_id, CONFIG_FILE, revision=revision, **hub_options)).parent.name
-
-
 def read_config(folder: Path, name: str = CONFIG_FILE) -> dict[str, Any]:
     """Read a config of ours, and refuse another kind of model or a newer format."""
     path = folder / name

@@ -48,7 +48,7 @@ def _adopt_pipeline(pipeline: Any) -> None:
     if type(pipeline).__module__.startswith("transformers."):
         raise SettingsError(
             f"An SPL-UAD model gives verdicts, and cannot serve in {type(pipeline).__name__}. "
-            f'Use pipeline("{TASK}"), or for features, the model\'s backbone.'
+            f'Use pipeline("{TASK}"), or for features, model.get_image_features.'
         )
 
 
