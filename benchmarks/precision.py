@@ -17,11 +17,10 @@ from torch import Tensor, nn
 
 from spl_uad_hf import SPLUADModel, compute_metrics
 from spl_uad_hf.data.loading import load_split
+from spl_uad_hf.evaluation.score_table import ScoreTable
 from spl_uad_hf.export.exporting import export_model
 from spl_uad_hf.fusion import THRESHOLD
-from spl_uad_hf.inference.opening import open_runtime
-from spl_uad_hf.inference.runtime import Runtime
-from spl_uad_hf.inference.score_table import ScoreTable
+from spl_uad_hf.inference.runtimes import Runtime, open_runtime
 from spl_uad_hf.inference.scoring import score_rows
 from spl_uad_hf.inference.torch_runtime import TorchRuntime
 from spl_uad_hf.model.blocks import Block, attend

@@ -52,7 +52,7 @@ def has_bfloat16() -> bool:
 
 
 def runtime(folder: Path, dtype: str = "float32") -> Job:
-    from spl_uad_hf.inference.opening import open_runtime
+    from spl_uad_hf.inference.runtimes import open_runtime
 
     return open_runtime(folder, device="cpu", dtype=dtype).branch_logits
 

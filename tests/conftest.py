@@ -1,9 +1,12 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from spl_uad_hf.errors import ModelError
 
+SHARED = Path(__file__).parents[2] / "shared"
+YUNET = SHARED / "yunet" / "face_detection_yunet_2023mar.onnx"
 TOY_SETTINGS = {"max_steps": 30, "batch_size": 8, "eval_steps": 30, "learning_rate": 0.01, "mixed_precision": "no"}
 
 
@@ -15,8 +18,34 @@ def private_caches(tmp_path_factory):
     folder = tmp_path_factory.mktemp("datasets-cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_DATASETS_CACHE", str(folder))
+        patch.setenv("SPL_UAD_FACE_DETECTOR", str(YUNET) if YUNET.exists() else "haar")  # And not ask the Hub.
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder)
         yield
+
+
+@pytest.fixture(scope="session", params=["haar", "yunet"])
+def face_detector(request):
+    """Each of the two face finders, as `face_detector` takes it."""
+    if request.param == "yunet" and not YUNET.exists():
+        pytest.skip("There is no copy of YuNet beside the repository")
+    return str(YUNET) if request.param == "yunet" else "haar"
+
+
+@pytest.fixture
+def everything_is_a_face(monkeypatch, tmp_path_factory):
+    """Let made-up pictures through the gate, each as one good face, with a cache of their own."""
+    import datasets
+
+    from spl_uad_hf.media import gate
+    from spl_uad_hf.media.boxes import Detection
+    from spl_uad_hf.media.quality import Quality
+
+    def fills_the_picture(self, picture):
+        return [Detection(picture.shape[1] / 2, picture.shape[0] / 2, min(picture.shape[:2]), 1)]
+
+    monkeypatch.setattr(gate.FaceFinder, "detect", fills_the_picture)
+    monkeypatch.setattr(gate, "measure_quality", lambda picture, face: Quality(200, 200, 4, 4, 0.2, 0))
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path_factory.mktemp("made-up-faces"))
 
 
 @pytest.fixture(scope="session")

@@ -3,10 +3,10 @@ from .data.options import DataOptions as DataOptions
 from .errors import SPLUADError as SPLUADError
 from .evaluation.metrics import compute_metrics as compute_metrics
 from .export.exporting import export_model as export_model
-from .inference.calibrating import calibrate_model as calibrate_model
 from .inference.detector import Detector as Detector
-from .inference.evaluating import evaluate_model as evaluate_model
 from .inference.prediction import Prediction as Prediction
+from .jobs.calibrate import calibrate_model as calibrate_model
+from .jobs.evaluate import evaluate_model as evaluate_model
 from .model.auto import SPLAdapterConfig as SPLAdapterConfig
 from .model.auto import SPLUADConfig as SPLUADConfig
 from .model.auto import SPLUADImageProcessor as SPLUADImageProcessor

@@ -14,7 +14,11 @@ class MediaError(SPLUADError):
 
 
 class NoFaceError(MediaError):
-    """A picture holds no face to judge."""
+    """A picture holds no face that can be judged. `reason` is that of `predict`."""
+
+    def __init__(self, message: str, reason: str = "none_found") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class DataError(SPLUADError):

@@ -1,6 +1,7 @@
 """From the two branches' log-odds to one score."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.labels import FAMILIES
 
-THRESHOLD = 0.5  # `Fusion.offset` moves the operating point here. A score equal to it is live.
+THRESHOLD = 0.5  # Calibration moves the operating point here. A score equal to it is live.
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,9 @@ class Fusion:
     Attributes:
         scales: One positive factor a branch, in the order of `FAMILIES`.
         biases: One bias a branch.
-        offset: The fused log-odds at the operating point.
+        offset: Subtracted from the fused log-odds.
         branches: The families whose branch is switched on.
-        threshold_source: How `offset` was fitted. None means never, and such a model gives no verdict.
+        threshold_source: How the operating point was fitted. None means never, and such a model gives no verdict.
         weights_digest: Of the weights that it was fitted on. With any others, it gives no verdict.
     """
 
@@ -42,7 +43,25 @@ class Fusion:
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
 
+    def with_branches(self, families: Collection[str]) -> Self:
+        return replace(self, branches=tuple(family for family in FAMILIES if family in families))
+
+    def moved(self, shifts: Mapping[str, float]) -> Self:
+        """Return the fusion whose branches' operating points lie so much higher, in calibrated log-odds."""
+        pairs = zip(FAMILIES, self.biases, strict=True)
+        return replace(self, biases=tuple(bias - float(shifts.get(family, 0)) for family, bias in pairs))
+
+    def operating_point(self, family: str) -> float:
+        """Return the raw log-odds above which a branch calls an attack by itself."""
+        column = FAMILIES.index(family)
+        return (self.offset - self.biases[column]) / self.scales[column]
+
     def require_calibration(self) -> None:
+        if self.threshold_source is None and self.weights_digest:
+            raise ModelError(
+                "These weights have changed since their threshold was fitted, so the model gives no verdict. "
+                "Fit it again with `spl-uad calibrate`."
+            )
         if self.threshold_source is None:
             raise ModelError(
                 "These weights were never calibrated, so the model has no threshold and gives no verdict. "

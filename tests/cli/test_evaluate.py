@@ -13,9 +13,12 @@ from spl_uad_hf.data.loading import load_split
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.seen import write_seen
-from spl_uad_hf.inference import evaluating, submitting
-from tests.data.made_up import write_manifest, write_picture, write_text
+from spl_uad_hf.jobs import evaluate as evaluating
+from spl_uad_hf.jobs import submission as submitting
+from spl_uad_hf.media.quality import QualityLimits
+from tests.data.made_up import write_picture, write_text
 from tests.inference.colour_model import BROKEN, GREEN, LIVE, RED, ColourRuntime, coloured, write_colours
+from tests.tiny import write_toy_manifest
 
 HEADER = "label,attack_type,subject,video,source"
 ROWS = [
@@ -29,11 +32,11 @@ ROWS = [
 
 
 @pytest.fixture
-def runtime(monkeypatch, tmp_path):
+def runtime(monkeypatch, tmp_path, everything_is_a_face):
     runtime = ColourRuntime()
     for module in (evaluating, submitting):
         monkeypatch.setattr(module, "open_runtime", lambda *_, **__: runtime)
-    monkeypatch.setattr(evaluating, "resolve_model", lambda *_: tmp_path / "model")
+    monkeypatch.setattr(evaluating, "folder_of", lambda *_: tmp_path / "model")
     return runtime
 
 
@@ -75,11 +78,19 @@ def test_failures_are_counted_beside_the_rates(tmp_path, evaluate, capsys):
     metrics = evaluate(write_colours(tmp_path, rows), status=1, cropped=False)
     failures = metrics["failures"]
     assert (metrics["num_live"], metrics["num_attack"], metrics["apcer"]) == (1, 2, 0)
-    assert (failures["unreadable"], failures["no_face"]) == ({"live": 1, "attack": 1}, {"live": 1, "attack": 2})
+    assert failures["unreadable"] == {"live": 1, "attack": 1}
     assert [file["path"] for file in failures["files"]] == ["1.png", "3.png"]
     for text in (capsys.readouterr().err, (tmp_path / "out/report.html").read_text()):
         assert "1 live and 1 attack files could not be judged" in text
-        assert "No face was found in 1 live and 2 attack" in text and "1.png" in text
+        assert "1.png" in text
+
+
+def test_the_rates_are_the_gates_with_its_refusals_apart(tmp_path, evaluate, runtime, capsys):
+    runtime.quality = QualityLimits(min_size=1000)
+    metrics = evaluate(write_colours(tmp_path, [(LIVE, "live"), (LIVE, "attack")]))
+    assert (metrics["bpcer"], metrics["apcer"], metrics["failures"]["no_face"]) == (1, 0, {"live": 1, "attack": 1})
+    assert "too_small" in capsys.readouterr().out
+    assert pd.read_csv(tmp_path / "out/scores.csv")["reason"].tolist() == ["too_small"] * 2
 
 
 def test_with_nothing_to_judge_nothing_is_written(tmp_path, evaluate, capsys):
@@ -134,8 +145,7 @@ def test_a_submission_lists_validation_then_test_in_order(tmp_path, evaluate, po
 
 
 def test_two_processes_give_the_scores_of_one(tmp_path, trained_model):
-    rows = [f"{number}.png,{'live' if number % 2 else 'attack'}" for number in range(7)]
-    manifest = write_manifest(tmp_path, "path,label", *rows)
+    manifest = write_toy_manifest(tmp_path, {"test": 7})
     arguments = ["evaluate", f"--model={trained_model}", f"--data={manifest}", "--cropped"]
     arguments.append(f"--cache_dir={tmp_path / 'cache'}")
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -152,7 +162,7 @@ def test_two_processes_give_the_scores_of_one(tmp_path, trained_model):
     )
     assert result.returncode == 0, result.stderr
     assert "4/4" in result.stderr, "the main process should score only its share"
-    assert result.stdout.count("presentations") == 1
+    assert result.stdout.count("attack presentations") == 1
 
     assert main([*arguments, f"--output_dir={tmp_path / 'one'}"]) == 0
     one, two = (pd.read_csv(tmp_path / name / "scores.csv") for name in ("one", "two"))

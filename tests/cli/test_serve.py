@@ -4,11 +4,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from PIL import Image
 
 from spl_uad_hf.cli.main import main
-from tests.inference.colour_model import LIVE, coloured
-from tests.serving.faces import encoded
+from tests.serving.faces import encoded, toy_faces
 from tests.serving.running import TOKEN, post, serving_process, wait_until
 
 # A model that scores only once the server has stopped listening.
@@ -19,11 +17,12 @@ from spl_uad_hf.cli import serve
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.media.crops import CropSettings
+from spl_uad_hf.media.quality import QualityLimits
 
 listener = serve.listen("127.0.0.1", 0, None)
 
 class Runtime:
-    crop, fusion = CropSettings(), Fusion(threshold_source="a test")
+    crop, quality, fusion = CropSettings(), QualityLimits(), Fusion(threshold_source="a test")
 
     def branch_logits(self, pixel_values):
         while listener.fileno() >= 0:
@@ -68,7 +67,7 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_requests_in_flight_finish_on_shutdown(stop):
-    crop, headers = encoded(Image.fromarray(coloured(LIVE))), {"Authorization": f"Bearer {TOKEN}"}
+    crop, headers = encoded(toy_faces("live")), {"Authorization": f"Bearer {TOKEN}"}
     with ThreadPoolExecutor(2) as pool, serving_process(["-c", SLOW_SERVICE], {"SPL_UAD_TOKEN": TOKEN}) as service:
         process, client = service
         assert post(client, crop).status_code == 401

@@ -40,7 +40,7 @@ def test_leaks_are_named_and_only_logged_for_training(tmp_path, load, caplog):
     assert "subject(s) in both 'train' and 'validation'" in caplog.text
 
 
-def test_sound_data_has_no_problems(tmp_path, load):
+def test_sound_data_has_no_problems(tmp_path, load, everything_is_a_face):
     write_files(tmp_path, *(f"{label}/{number}.png" for label in ("live", "print") for number in range(30)))
     assert summarise(load(tmp_path))["problems"] == []
 

@@ -10,13 +10,14 @@ from spl_uad_hf.data import preparing
 from spl_uad_hf.data.rows import read_frame
 from spl_uad_hf.media.videos import MAX_VIDEO_BYTES
 from tests.data.made_up import noise, write_files, write_manifest, write_picture
+from tests.tiny import TOY_FACE
 
 
 @pytest.fixture
 def examined(monkeypatch):
     """The names of the files that are opened to look for faces."""
-    names, examine = [], preparing.examine
-    monkeypatch.setattr(preparing, "examine", lambda file, *rest: names.append(file.name) or examine(file, *rest))
+    names, examine = [], preparing.examine_file
+    monkeypatch.setattr(preparing, "examine_file", lambda file, *rest: names.append(file.name) or examine(file, *rest))
     return names
 
 
@@ -47,12 +48,14 @@ def test_other_splits_are_not_examined(tmp_path, load, examined):
 def test_other_settings_are_not_answered_from_the_cache(tmp_path, load):
     write_files(tmp_path, "live/a.avi")
     assert [len(load(tmp_path, num_frames=count)["train"][0]["frames"]) for count in (1, 2)] == [1, 2]
-    assert [load(tmp_path, cropped=cropped)["train"][0]["face_found"] for cropped in (True, False)] == [True, False]
+    write_picture(tmp_path / "live/b.png", TOY_FACE)
+    widths = [read_frame(load(tmp_path, cropped=cropped)["train"][1], 0).boxes[0].width for cropped in (True, False)]
+    assert widths[0] == len(TOY_FACE) > widths[1]
 
 
 def test_an_interrupted_run_goes_on(tmp_path, load, examined, monkeypatch):
     write_files(tmp_path, *(f"live/{number}.png" for number in range(6)))
-    examine = preparing.examine
+    examine = preparing.examine_file
 
     def interrupt(file, *rest):
         if file.name == "4.png":
@@ -60,7 +63,7 @@ def test_an_interrupted_run_goes_on(tmp_path, load, examined, monkeypatch):
         return examine(file, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(preparing, "examine", interrupt)
+        patch.setattr(preparing, "examine_file", interrupt)
         load(tmp_path)
     examined.clear()
     assert len(load(tmp_path)["train"]) == 6
@@ -86,8 +89,8 @@ def test_several_processes_share_the_work_once(tmp_path, options):
 import sys, time
 from spl_uad_hf import load_faces
 from spl_uad_hf.data import preparing
-calls, examine = [], preparing.examine
-preparing.examine = lambda *given: calls.append(time.sleep(0.1)) or examine(*given)
+calls, examine = [], preparing.examine_file
+preparing.examine_file = lambda *given: calls.append(time.sleep(0.1)) or examine(*given)
 rows = load_faces(sys.argv[1], cache_dir=sys.argv[2], cropped=True, preprocessing_num_workers=2)["train"]
 print(len(rows), len(calls), "torch" in sys.modules)
 """

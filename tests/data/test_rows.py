@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from skimage.data import astronaut
 
-from spl_uad_hf.data.rows import frame_count, read_frame, read_frames
+from spl_uad_hf.data.rows import examined_stills, frame_count, read_frame
 from spl_uad_hf.errors import MediaError
 from spl_uad_hf.media import videos
 from spl_uad_hf.media.crops import CropSettings, crop_face
@@ -12,6 +12,10 @@ from spl_uad_hf.media.faces import FaceFinder
 from tests.data.made_up import write_files, write_picture, write_video
 
 FACE = astronaut()[:256:2, 100:356:2]
+
+
+def read_frames(row):
+    return [read_frame(row, index) for index in range(frame_count(row))]
 
 
 def scene(*lefts):
@@ -62,7 +66,7 @@ def test_an_unreadable_file_stays_as_a_row_and_gives_no_frames_silently(tmp_path
     rows = load(tmp_path)["train"]
     assert [(bool(row["error"]), frame_count(row), row["face_found"]) for row in rows] == [(True, 0, False)] * 3
     for row in rows:
-        with pytest.raises(MediaError, match=row["path"]):
-            list(read_frames(row))
         with pytest.raises(MediaError):
+            list(examined_stills(row))
+        with pytest.raises(MediaError, match=row["path"]):
             read_frame(row, 0)

@@ -17,10 +17,10 @@ from spl_uad_hf.export import graph
 from spl_uad_hf.export.checking import check_export, made_up_pixels
 from spl_uad_hf.export.exporting import export_model
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.hub.folder import STARTER_LICENSE
+from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE
 from spl_uad_hf.hub.seen import read_seen
-from spl_uad_hf.inference import onnx_runtime
-from spl_uad_hf.inference.opening import open_runtime
+from spl_uad_hf.inference import runtimes
+from spl_uad_hf.inference.runtimes import open_runtime
 from tests.tiny import random_pairs, shake
 
 FILES = {
@@ -59,7 +59,7 @@ def test_an_int8_score_does_not_depend_on_the_other_faces(exports):
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_the_folder_has_the_models_papers_and_no_local_path(exports, trained_model, precision):
     folder, source = exports[precision], open_runtime(trained_model)
-    assert {path.name for path in folder.iterdir()} == FILES
+    assert {path.name for path in folder.iterdir()} - {FINDER_FILE} == FILES
     assert (open_runtime(folder).crop, open_runtime(folder).fusion) == (source.crop, source.fusion)
     assert read_seen(folder) == read_seen(trained_model)
     assert f"export, in {precision}" in (folder / "README.md").read_text()
@@ -124,4 +124,4 @@ def test_a_missing_extra_is_named(exports, trained_model, tmp_path, monkeypatch,
     assert main(["export", f"--model={trained_model}", f"--output_dir={tmp_path}"]) == 2
     assert ".[onnx]" in capsys.readouterr().err
     with pytest.raises(spl_uad_hf.SPLUADError, match=r"\[onnx\]"):
-        onnx_runtime.OnnxRuntime(exports["fp32"])
+        runtimes.OnnxRuntime(exports["fp32"])

@@ -16,7 +16,7 @@ from skimage.data import astronaut
 from spl_uad_hf import Detector, SPLUADModel
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError, SettingsError
-from spl_uad_hf.inference.opening import open_runtime
+from spl_uad_hf.inference.runtimes import open_runtime
 
 ROOT = Path(__file__).parents[2]
 PREDICT_WITHOUT = """

@@ -1,45 +1,23 @@
+import base64
 import csv
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
+import datasets
 import numpy as np
 import pytest
 from PIL import Image
 from skimage.data import astronaut
 
-from spl_uad_hf import Detector, SPLUADModel
+from spl_uad_hf import Detector, SPLUADModel, evaluate_model
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.media.crops import CropSettings
-
-CALIBRATED = Fusion(threshold_source="a test")
-FACE = np.repeat(astronaut()[:256, 96:352].mean(-1, keepdims=True), 3, axis=-1).astype(np.uint8)
-BLANK = np.full_like(FACE, 128)
-
-
-def tinted(channel):
-    picture = FACE * 0.7
-    picture[..., channel] += 70
-    return picture.astype(np.uint8)
-
-
-RED, BLUE = tinted(0), tinted(2)
-
-
-class TintRuntime:
-    """Takes a red face for a physical attack, and a blue one for a digital attack."""
-
-    crop = CropSettings(image_size=16, crop_width=1, image_mean=(0, 0, 0), image_std=(1, 1, 1))
-
-    def __init__(self, fusion=CALIBRATED, factor=1):
-        self.fusion, self.factor = fusion, factor
-
-    def branch_logits(self, pixel_values):
-        red, green, blue = pixel_values.mean((2, 3)).T
-        return (np.stack([red - green, blue - green], axis=-1) * 30 - 4) * self.factor
+from tests.inference.colour_model import BLANK, FACE, TintRuntime
+from tests.inference.colour_model import GREEN_FACE as GREEN
+from tests.inference.colour_model import RED_FACE as RED
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +34,7 @@ def write_video(path, frames):
 
 
 def test_four_inputs_give_four_results_in_order(detector):
-    rows = detector.predict([FACE, BLUE, b"not a picture", FACE])
+    rows = detector.predict([FACE, GREEN, b"not a picture", FACE])
     assert [(row.verdict, row.family, row.is_live) for row in rows] == [
         ("live", None, True), ("attack", "digital", False), ("error", None, False), ("live", None, True),
     ]  # fmt: skip
@@ -70,7 +48,7 @@ def test_a_prediction_cannot_pass_for_true(detector):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_worst_face_decides(detector, order):
-    smaller = np.pad(RED[::2, ::2], ((64, 64), (64, 64), (0, 0)), mode="edge")
+    smaller = np.pad(cv2.resize(RED, (224, 224)), ((16, 16), (16, 16), (0, 0)), mode="edge")
     row = detector.predict(np.hstack([FACE, smaller][::order]))
     assert (row.verdict, row.family, len(row.faces)) == ("attack", "physical", 2)
     assert (row.box, row.attack_score) == (row.faces[1].box, row.faces[1].attack_score)
@@ -97,10 +75,40 @@ def test_an_unusable_input_is_an_error(detector, source):
     assert (row.verdict, row.attack_score, bool(row.error)) == ("error", None, True)
 
 
-def test_no_face_is_not_live_unless_the_input_is_a_crop(detector):
-    assert (detector.predict(BLANK).verdict, detector.predict(BLANK).attack_score) == ("no_face", None)
-    assert detector.predict(BLANK, cropped=True).box == (0, 0, 256, 256)
-    assert detector.predict(BLANK[:4, :4], cropped=True).verdict == "error"
+def test_base64_text_gets_a_short_message(detector):
+    text = base64.b64encode(np.random.default_rng(0).bytes(3000)).decode()
+    for row in detector.predict([text, f"data:image/png;base64,{text}"]):
+        assert (row.verdict, row.path, "decode" in row.error, len(row.error) < 200) == ("error", None, True, True)
+
+
+def test_a_stream_of_one_path_is_one_row(detector, tmp_path):
+    (row,) = detector.stream(str(write_video(tmp_path / "clip.avi", [FACE] * 2)))
+    assert row.is_live
+
+
+def test_what_came_before_a_callers_error_is_judged(detector):
+    def frames():
+        yield from [FACE] * 7
+        raise ConnectionError
+
+    rows = []
+    with pytest.raises(ConnectionError):
+        rows.extend(detector.stream(frames()))
+    assert [row.verdict for row in rows] == ["live"] * 7
+
+
+@pytest.mark.parametrize("decode", [True, False])
+def test_a_datasets_column_gives_a_row_each(detector, decode):
+    pictures = datasets.Dataset.from_dict({"image": [Image.fromarray(FACE), Image.fromarray(RED)]})
+    column = pictures.cast_column("image", datasets.Image(decode=decode))["image"]
+    assert [row.verdict for row in detector.predict(column)] == ["live", "attack"]
+
+
+def test_a_model_in_memory_judges_like_its_folder(trained_model, toy_manifest, tmp_path):
+    model = SPLUADModel.from_pretrained(trained_model)
+    assert Detector(model).predict(FACE) == Detector.from_pretrained(trained_model).predict(FACE)
+    in_memory, stored = (evaluate_model(toy_manifest, tmp_path, model=each) for each in (model, trained_model))
+    assert in_memory["auc"] == stored["auc"]
 
 
 @pytest.mark.parametrize("factor", [np.nan, np.inf])
@@ -113,12 +121,11 @@ def test_a_score_equal_to_the_threshold_is_live():
     assert (row.attack_score, row.threshold, row.verdict) == (0.5, 0.5, "live")
 
 
-def test_a_video_has_one_score(detector, tmp_path):
-    video = write_video(tmp_path / "clip.avi", [FACE, FACE, RED, BLANK])
-    mean, worst = detector.predict(video), Detector(TintRuntime(), video_score="max").predict(video)
-    assert (mean.verdict, mean.frames_judged, worst.verdict) == ("live", 3, "attack")
-    scores = [row.attack_score for row in detector.predict([FACE, FACE, RED])]
-    assert (mean.attack_score, worst.attack_score) == pytest.approx((np.mean(scores), max(scores)), abs=0.01)
+def test_one_odd_frame_decides_only_with_max(detector, tmp_path):
+    video = write_video(tmp_path / "clip.avi", [FACE] * 3 + [RED] + [FACE] * 4)
+    assert (detector.predict(video).verdict, detector.predict(video).frames_judged) == ("live", 8)
+    assert detector.predict(video).best_frame in (0, 1, 2, 4, 5, 6, 7)
+    assert Detector(TintRuntime(), video_score="max").predict(video).verdict == "attack"
 
 
 @pytest.mark.parametrize(("blanks", "verdict"), [(2, "live"), (3, "no_face")])
@@ -145,7 +152,7 @@ def test_a_sideways_phone_photo_scores_like_its_upright_twin(trained_model, tmp_
 
 
 def test_scores_depend_on_neither_the_batch_nor_other_threads(trained_model):
-    detector, pictures = Detector.from_pretrained(trained_model), [FACE, RED, BLUE, FACE[:, ::-1]] * 2
+    detector, pictures = Detector.from_pretrained(trained_model), [FACE, RED, GREEN, FACE[:, ::-1]] * 2
     together = [row.attack_score for row in detector.predict(pictures)]
     with ThreadPoolExecutor(4) as pool:
         alone = [row.attack_score for row in pool.map(detector.predict, pictures)]
@@ -164,7 +171,12 @@ class TestCommand:
         monkeypatch.setattr("spl_uad_hf.inference.detector.open_runtime", lambda *_, **__: TintRuntime())
         monkeypatch.chdir(tmp_path)
         (tmp_path / "in").mkdir()
-        for name, picture in (("in/a é.PNG", FACE), ("in/b.png", RED), ("in/c.png", BLANK), ("=1+1\x1b[2J.png", BLUE)):
+        for name, picture in (
+            ("in/a é.PNG", FACE),
+            ("in/b.png", RED),
+            ("in/c.png", BLANK),
+            ("=1+1\x1b[2J.png", GREEN),
+        ):
             Image.fromarray(picture).save(name)
         (tmp_path / "in" / "._a.png").write_bytes(b"litter")
         return lambda *arguments: (main(["predict", *arguments]), capsys.readouterr())
@@ -173,12 +185,23 @@ class TestCommand:
         status, output = predict("in", "--format", "jsonl")
         rows = [json.loads(line) for line in output.out.splitlines()]
         assert (status, [row["verdict"] for row in rows]) == (0, ["live", "attack", "no_face"])
-        assert " ".join(rows[0]) == "path verdict family attack_score threshold box faces frames_judged error"
+        assert " ".join(rows[0]).startswith("path verdict family attack_score threshold box faces frames_judged error")
+        assert [row["reason"] for row in rows] == [None, None, "none_found"]
         assert rows[1]["faces"][0]["box"] == rows[1]["box"]
 
     def test_an_unreadable_input_does_not_stop_the_others(self, predict):
         status, output = predict("missing.jpg", "in/b.png")
         assert (status, [line.split()[0] for line in output.out.splitlines()]) == (1, ["verdict", "error", "attack"])
+
+    def test_the_table_gives_the_reason_and_skipped_files_are_counted(self, predict, tmp_path):
+        (tmp_path / "in" / "d.gif").write_bytes(b"GIF89a")
+        output = predict("in")[1]
+        assert "c.png (none_found)" in output.out
+        assert "Skipped 1 file" in output.err
+
+    def test_a_box_picks_the_face(self, predict):
+        assert "attack" in predict("in/b.png", "--box", "80,66,176,162", "--box_format", "xyxy")[1].out.split()
+        assert "no_face" in predict("in/b.png", "--box", "0,190,60,60")[1].out.split()
 
     def test_file_names_stay_text(self, predict):
         assert "\x1b" not in predict("=1+1\x1b[2J.png")[1].out

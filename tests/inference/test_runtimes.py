@@ -4,7 +4,7 @@ import torch
 
 from spl_uad_hf import SPLUADModel
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.inference.opening import open_runtime
+from spl_uad_hf.inference.runtimes import open_runtime
 from spl_uad_hf.inference.torch_runtime import TorchRuntime
 from tests.tiny import random_pairs, random_pixels, shake
 

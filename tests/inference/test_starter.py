@@ -11,9 +11,12 @@ from PIL import Image
 from skimage.data import astronaut
 
 from spl_uad_hf import SPLUADModel, TrainingSettings, train
+from spl_uad_hf.fusion import sigmoid
 from spl_uad_hf.hub.card import published_card, render_card
 from spl_uad_hf.hub.folder import STARTER_FOLDER, STARTER_LICENSE
 from spl_uad_hf.hub.record import read_record
+from spl_uad_hf.media.boxes import Box
+from spl_uad_hf.media.crops import crop_face, to_pixel_values
 from tests.tiny import write_toy_manifest
 
 ROOT = Path(__file__).parents[2]
@@ -36,8 +39,11 @@ def test_the_card_in_the_repository_is_the_starters():
 
 def test_the_starter_keeps_its_scores(starter):
     """Stored weights must mean the same in every release."""
-    (face,) = starter.predict(astronaut(), (176, 66, 96, 96)).faces
-    assert (face.physical_score, face.digital_score) == pytest.approx((0.03086, 0.7535), rel=0.01)
+    crop, fusion = starter.runtime.crop, starter.runtime.fusion
+    (logits,) = starter.runtime.branch_logits(
+        to_pixel_values([crop_face(astronaut(), Box(176, 66, 96, 96), crop)], crop)
+    )
+    assert sigmoid(fusion.branch_log_odds(logits)) == pytest.approx((0.03086, 0.7535), rel=0.01)
 
 
 @pytest.mark.skipif(not PORTRAITS.exists(), reason="There are no sample portraits beside the repository")

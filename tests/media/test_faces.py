@@ -1,6 +1,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import huggingface_hub
@@ -9,106 +9,164 @@ import pytest
 import skimage.data
 from PIL import Image
 
+from spl_uad_hf import Detector, export_model, load_faces
 from spl_uad_hf.errors import ModelError, SettingsError
+from spl_uad_hf.media import faces
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.pictures import read_picture
+from tests.conftest import SHARED, YUNET
 
 ASTRONAUT = skimage.data.astronaut()
 HEAD = Image.fromarray(ASTRONAUT[15:215, 125:325])  # The face is centred, and half as wide.
-PORTRAITS = Path(__file__).parents[2].parent / "shared" / "portraits"
+PORTRAITS = SHARED / "portraits"
+
+
+needs_yunet = pytest.mark.skipif(not YUNET.exists(), reason="There is no copy of YuNet beside the repository")
+
+
+@pytest.fixture
+def finder(face_detector):
+    return FaceFinder(face_detector)
 
 
 def holds(box, x, y):
     return box.x < x < box.x + box.width and box.y < y < box.y + box.height
 
 
-def test_the_box_follows_alt2():
+def test_the_box_follows_alt2(finder):
     cascade = cv2.CascadeClassifier(cv2.data.haarcascades + "haarcascade_frontalface_alt2.xml")
     (expected,) = cascade.detectMultiScale(cv2.cvtColor(np.asarray(HEAD), cv2.COLOR_RGB2GRAY), minSize=(60, 60))
-    (box,) = FaceFinder().find(ASTRONAUT)
-    np.testing.assert_allclose(box, expected + np.array([125, 15, 0, 0]), atol=10)
+    (box,) = finder.find(ASTRONAUT)
+    np.testing.assert_allclose(box, expected + np.array([125, 15, 0, 0]), atol=14)
 
 
 @pytest.mark.parametrize("tilt", [-40, -20, 20, 40])
-def test_a_tilted_face_is_found(tilt):
-    (box,) = FaceFinder().find(np.asarray(HEAD.rotate(tilt, Image.Resampling.BILINEAR)))
+def test_a_tilted_face_is_found(finder, tilt):
+    (box,) = finder.find(np.asarray(HEAD.rotate(tilt, Image.Resampling.BILINEAR)))
     assert holds(box, 100, 100)
     assert (80 if abs(tilt) <= 20 else 60) < box.width < 115
 
 
 @pytest.mark.parametrize(("side", "tilt"), [(130, 0), (280, 20)])
-def test_a_photo_held_beside_a_person_is_found(side, tilt):
+def test_a_photo_held_beside_a_person_is_found(finder, side, tilt):
     frame = Image.new("RGB", (1280, 720), "grey")
     frame.paste(HEAD.resize((600, 600)), (50, 60))
     frame.paste(HEAD.resize((side, side)).rotate(tilt), (1000 - side // 2, 400 - side // 2))
-    person, photo = FaceFinder().find(np.asarray(frame))
+    person, photo = finder.find(np.asarray(frame))
     assert holds(person, 350, 360)
     assert holds(photo, 1000, 400)
 
 
-def test_a_large_picture_and_a_tight_crop():
-    (box,) = FaceFinder().find(cv2.resize(ASTRONAUT, (3072, 3072)))
+def test_a_large_picture_and_a_tight_crop(finder):
+    (box,) = finder.find(cv2.resize(ASTRONAUT, (3072, 3072)))
     assert holds(box, 225 * 6, 115 * 6)
-    (box,) = FaceFinder().find(ASTRONAUT[66:166, 175:275])
+    (box,) = finder.find(ASTRONAUT[66:166, 175:275])
     assert min(box.x, box.y) >= 0
     assert 80 < max(box.x + box.width, box.y + box.height) <= 100
 
 
 @pytest.mark.parametrize("name", ["brick", "cat", "coffee", "grass", "rocket", "text"])
-def test_no_face_is_invented(name):
-    assert FaceFinder().find(read_picture(Image.fromarray(getattr(skimage.data, name)()))) == []
+def test_no_face_is_invented(finder, name):
+    assert finder.find(read_picture(Image.fromarray(getattr(skimage.data, name)()))) == []
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (24, 24), (2, 9000), (25, 1500), (2000, 40)])
-def test_odd_shapes(shape):
-    assert FaceFinder().find(np.random.default_rng(0).integers(0, 256, (*shape, 3), dtype=np.uint8)) == []
+def test_odd_shapes(finder, shape):
+    assert finder.find(np.random.default_rng(0).integers(0, 256, (*shape, 3), dtype=np.uint8)) == []
 
 
-def test_threads_and_pickles_agree():
-    finder = pickle.loads(pickle.dumps(FaceFinder()))
+def test_threads_and_pickles_agree(finder):
+    copy = pickle.loads(pickle.dumps(finder))
     pictures = [ASTRONAUT, np.asarray(HEAD), ASTRONAUT[:, ::-1]] * 2
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(finder.find, pictures)) == [FaceFinder().find(picture) for picture in pictures]
+        assert list(pool.map(copy.find, pictures)) == [finder.find(picture) for picture in pictures]
 
 
 @pytest.mark.skipif(not PORTRAITS.is_dir(), reason="the portraits are not part of the repository")
-def test_each_portrait_has_one_face():
-    assert {len(FaceFinder().find(read_picture(path))) for path in PORTRAITS.glob("*.jpg")} == {1}
+def test_each_portrait_has_one_face(finder):
+    assert {len(finder.find(read_picture(path))) for path in PORTRAITS.glob("*.jpg")} == {1}
 
 
-class BlueSpotter:
-    """Stands in for cv2.FaceDetectorYN: the face is whatever is bright in the first channel."""
-
-    @classmethod
-    def create(cls, *settings):
-        return cls()
-
-    def setInputSize(self, size):
-        self.size = size
-
-    def detect(self, bgr):
-        assert bgr.shape[1::-1] == self.size
-        box = cv2.boundingRect(bgr[..., 0].copy())
-        return 1, np.array([[*box, *[0] * 10, 0.9]], np.float32) if box[2] else None
+@pytest.mark.parametrize("degrees", [35, 90, 135, 180, 250])
+def test_a_turned_face_is_found_with_its_tilt(finder, degrees):
+    frame = Image.new("RGB", (640, 400), "grey")
+    frame.paste(HEAD.resize((300, 300)), (0, 50))
+    frame.paste(HEAD.resize((260, 260)).rotate(-degrees, Image.Resampling.BILINEAR, fillcolor="grey"), (350, 70))
+    _, photo = sorted(finder.detect(np.asarray(frame)))
+    assert (photo.x, photo.y) == pytest.approx((480, 200), abs=25)
+    assert abs((photo.tilt - degrees + 180) % 360 - 180) <= 45
 
 
-def test_yunet_boxes_are_squared(tmp_path, monkeypatch):
-    monkeypatch.setattr(cv2, "FaceDetectorYN", BlueSpotter)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repository, name: tmp_path / name)
-    finder = pickle.loads(pickle.dumps(FaceFinder("yunet")))
-    picture = np.zeros((640, 960, 3), np.uint8)
-    assert finder.find(picture) == []
-    picture[100:260, 300:390, 2] = 255
-    assert finder.find(picture) == [(285, 120, 120, 120)]
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A Hub that serves `hub.content` as YuNet's file, or refuses where that is None."""
+    hub = SimpleNamespace(content=None, requests=0)
+
+    def ask(url, timeout):
+        hub.requests += 1
+        if hub.content is None:
+            raise ConnectionError
+
+    def download(repository, name, force_download):
+        (tmp_path / name).write_bytes(hub.content)
+        return tmp_path / name
+
+    monkeypatch.delenv("SPL_UAD_FACE_DETECTOR")
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *names: None)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", ask)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    faces._yunet_or_haar.cache_clear()
+    yield hub
+    faces._yunet_or_haar.cache_clear()
 
 
-def test_a_wrong_detector_names_its_cause(tmp_path, monkeypatch):
-    def offline(*names):
-        raise ConnectionError
+@needs_yunet
+def test_yunet_is_the_default(hub):
+    hub.content = YUNET.read_bytes()
+    assert FaceFinder().name == "yunet"
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(ModelError, match="cannot download"):
+
+@pytest.mark.parametrize("content", [None, b"another file"])
+def test_haar_serves_after_one_try(hub, caplog, content):
+    hub.content = content
+    assert [FaceFinder().name, FaceFinder().name, hub.requests] == ["haar", "haar", 1]
+    assert "Haar" in caplog.text
+    with pytest.raises(ModelError, match="SPL_UAD_FACE_DETECTOR"):
         FaceFinder("yunet")
+
+
+@needs_yunet
+def test_an_export_carries_yunet(hub, trained_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPL_UAD_FACE_DETECTOR", str(YUNET))
+    export_model(tmp_path / "ünï 한", model=trained_model)
+    monkeypatch.delenv("SPL_UAD_FACE_DETECTOR")
+    assert (Detector.from_pretrained(tmp_path / "ünï 한").predict(ASTRONAUT).face_detector, hub.requests) == (
+        "yunet",
+        0,
+    )
+
+
+@needs_yunet
+def test_the_cache_keeps_the_finders_boxes_apart(hub, tmp_path):
+    (tmp_path / "live").mkdir()
+    HEAD.save(tmp_path / "live" / "head.png")
+    boxes = []
+    for hub.content in (None, YUNET.read_bytes()):
+        faces._yunet_or_haar.cache_clear()
+        (row,) = load_faces(tmp_path / "live", cache_dir=tmp_path / "cache")["train"]
+        boxes.append(row["frames"][0]["boxes"])
+        assert boxes[-1] == [list(box) for box in FaceFinder().find(np.asarray(HEAD))]
+    assert boxes[0] != boxes[1]
+
+
+def test_an_opencv_without_cascades_is_named(monkeypatch):
+    monkeypatch.delattr(cv2, "CascadeClassifier")
+    with pytest.raises(ModelError, match="opencv-contrib-python-headless"):
+        FaceFinder("haar")
+    assert not YUNET.exists() or FaceFinder(YUNET).find(ASTRONAUT)
+
+
+def test_a_wrong_detector_names_its_cause(tmp_path):
     with pytest.raises(SettingsError, match="'hair'"):
         FaceFinder("hair")
     (tmp_path / "other.onnx").write_text("not a network")

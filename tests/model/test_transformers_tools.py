@@ -3,6 +3,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -70,7 +71,7 @@ def with_hidden_surround():
     "content",
     [
         sideways_jpeg(toy_faces("physical")),
-        encoded(Image.fromarray(np.asarray(toy_faces("live"))[..., 0].astype(np.uint16) * 257)),
+        cv2.imencode(".png", np.asarray(toy_faces("live"))[..., ::-1].astype(np.uint16) * 257)[1].tobytes(),
         with_hidden_surround(),
     ],
     ids=["exif", "16-bit", "transparent"],

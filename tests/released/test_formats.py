@@ -11,7 +11,7 @@ from skimage.data import astronaut
 from spl_uad_hf import SPLUADModel, calibrate_model, export_model, train
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.fusion import sigmoid
-from spl_uad_hf.inference.opening import open_runtime
+from spl_uad_hf.inference.runtimes import open_runtime
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
 from tests.released.pictures import write_format_1_data, write_format_2_data
@@ -73,7 +73,7 @@ def assert_finished_as_begun(name, data, folder, options):
     assert record(again)["weights_digest"] == finished["weights_digest"]
 
 
-def test_a_run_of_format_1_goes_on_with_the_options_that_its_refusal_names(tmp_path, capsys):
+def test_a_run_of_format_1_goes_on_with_the_options_that_its_refusal_names(tmp_path, capsys, everything_is_a_face):
     data, folder = write_format_1_data(tmp_path / "data"), shutil.copytree(HERE / "format_1/run", tmp_path / "run")
     assert resume(data, folder) == 2
     options = shlex.split(capsys.readouterr().err.rpartition("resume with: ")[2])

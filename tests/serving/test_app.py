@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from spl_uad_hf import Detector
-from tests.inference.colour_model import BROKEN, LIVE, RED, ColourRuntime, coloured
+from tests.inference.colour_model import BROKEN, FACE, LIVE, RED_FACE, ColourRuntime, TintRuntime, coloured
 from tests.serving.faces import encoded, sideways_jpeg, toy_faces
 from tests.serving.running import TOKEN, post, serving, wait_until
 
@@ -58,6 +58,7 @@ def in_flight(client):
 
 
 def test_the_answer_is_predicts_row(client, detector):
+    assert client.get("/healthz").json()["face_detector"] == detector.finder.name
     for content, faces in (
         (encoded(toy_faces("live", "physical")), 2),
         (sideways_jpeg(toy_faces("live")), 1),
@@ -68,18 +69,36 @@ def test_the_answer_is_predicts_row(client, detector):
         assert (response.status_code, len(response.json()["faces"])) == (200, faces)
 
 
-def test_concurrent_callers_each_get_their_own_score(client, detector):
+def test_concurrent_callers_each_get_their_own_score(client, detector, everything_is_a_face):
     crops = [encoded(Image.fromarray(coloured((100 + step, 20)))) for step in range(48)]
     with ThreadPoolExecutor(16) as pool:
         scores = list(pool.map(lambda crop: post(client, crop, cropped="true").json()["attack_score"], crops))
     assert scores == [detector.predict(crop, cropped=True).attack_score for crop in crops]
 
 
-def test_a_callers_box_or_crop_is_what_is_judged(client):
-    halves = encoded(Image.fromarray(np.hstack([coloured(LIVE, 200), coloured(RED, 200)])))
-    assert post(client, halves, box="50,50,40,40").json()["verdict"] == "live"
-    assert post(client, halves, box="[280, 50, 40, 40]").json()["verdict"] == "attack"
-    assert post(client, CROP, cropped="true").json()["box"] == [0, 0, 64, 64]
+@pytest.fixture(scope="module")
+def face_client():
+    with serving(Detector(TintRuntime()), max_megapixels=1) as client:
+        yield client
+
+
+def test_a_callers_box_picks_the_face(face_client):
+    client, both = face_client, encoded(Image.fromarray(np.hstack([FACE, RED_FACE])))
+    assert post(client, both, box="80,66,96,96").json()["verdict"] == "live"
+    assert post(client, both, box="[336, 66, 432, 162]", box_format="xyxy").json()["verdict"] == "attack"
+    assert post(client, CROP, cropped="true").json()["reason"] == "none_found"
+
+
+def test_every_picture_of_an_upload_is_judged_and_counts_toward_the_limit(face_client):
+    client, live, attack = face_client, Image.fromarray(FACE), Image.fromarray(RED_FACE)
+    assert post(client, encoded(live, save_all=True, append_images=[attack])).json()["verdict"] == "attack"
+    assert post(client, encoded(live, "WEBP", save_all=True, append_images=[attack, live] * 10)).status_code == 413
+
+
+def test_a_form_with_no_closing_boundary_is_refused(client):
+    body = FORM_START + CROP + b'\r\n--x\r\nContent-Disposition: form-data; name="box"\r\n\r\n0,0,40,40'
+    with begin_upload(client, len(body), body) as connection:
+        assert connection.getresponse().status == 400
 
 
 @pytest.mark.parametrize(
@@ -100,13 +119,14 @@ def test_a_callers_box_or_crop_is_what_is_judged(client):
         ({"files": {"file": CROP}, "data": {"box": "0,0,nan,40"}}, 422, "finite"),
         ({"files": {"file": CROP}, "data": {"box": "0.1,0.1,0.5,0.5"}}, 422, "too small"),
         ({"files": {"file": CROP}, "data": {"cropped": "maybe"}}, 422, "true or false"),
+        ({"files": {"file": CROP}, "data": {"box_format": "tlbr"}}, 422, "xyxy"),
         ({"json": {"path": __file__}}, 415, "multipart/form-data"),
         ({"content": CROP, "headers": {"Content-Type": "multipart/form-data"}}, 400, "boundary"),
         ({"content": CROP, "headers": {"Content-Type": "multipart/form-data; boundary=x"}}, 400, "cannot be read"),
         ({"files": {"file": encoded(Image.fromarray(coloured(BROKEN)))}, "data": {"cropped": "1"}}, 500, "no finite"),
     ],
 )
-def test_a_failure_is_an_error_row_that_names_its_cause(client, request_options, status, cause):
+def test_a_failure_is_an_error_row_that_names_its_cause(client, everything_is_a_face, request_options, status, cause):
     response = client.post("/v1/predict", **request_options)
     assert (response.status_code, response.json()["verdict"]) == (status, "error")
     assert cause in response.json()["error"]
@@ -118,7 +138,7 @@ def test_an_oversized_upload_is_refused_before_its_end(client, length, sent):
         assert connection.getresponse().status == 413
 
 
-def test_no_picture_is_written_or_logged(client, monkeypatch, caplog):
+def test_no_picture_is_written_or_logged(client, monkeypatch, caplog, everything_is_a_face):
     monkeypatch.delattr(tempfile, "TemporaryFile")  # What an upload over 1 MB would spill into.
     with caplog.at_level(logging.INFO):
         response = post(client, encoded(Image.new("RGB", (750, 750)), "BMP"), "alice.bmp", cropped="true")
@@ -126,7 +146,7 @@ def test_no_picture_is_written_or_logged(client, monkeypatch, caplog):
     assert "alice" not in caplog.text
 
 
-def test_overload_gets_a_503_while_healthz_answers_and_the_admitted_finish():
+def test_overload_gets_a_503_while_healthz_answers_and_the_admitted_finish(everything_is_a_face):
     runtime = HeldRuntime()
     with serving(Detector(runtime), concurrency=1, queue_size=2) as client, ThreadPoolExecutor(3) as pool:
         admitted = [pool.submit(post, client, CROP, cropped="true") for _ in range(3)]
@@ -138,7 +158,7 @@ def test_overload_gets_a_503_while_healthz_answers_and_the_admitted_finish():
         assert in_flight(client) == 0
 
 
-def test_a_caller_who_left_the_queue_costs_no_turn():
+def test_a_caller_who_left_the_queue_costs_no_turn(everything_is_a_face):
     runtime, body = HeldRuntime(), FORM_START + encoded(toy_faces("live")) + b"\r\n--x--\r\n"
     with serving(Detector(runtime), concurrency=1) as client, ThreadPoolExecutor(1) as pool:
         pool.submit(post, client, CROP, cropped="true")

@@ -94,7 +94,7 @@ def test_a_failure_leaves_no_earlier_verdict_behind(page):
     expect(page.get_by_role("status")).to_contain_text("Not judged Cause: the file is not a JPEG")
     expect(page.locator("#faces")).to_be_hidden()
     choose(page, encoded(Image.new("RGB", (64, 64))))
-    expect(page.locator("#verdict")).to_have_text("No face found")
+    expect(page.locator("#verdict")).to_have_text("No face to judge")
 
 
 def test_the_camera_takes_a_picture_by_keyboard_and_stops(page):

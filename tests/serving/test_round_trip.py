@@ -8,6 +8,7 @@ import pytest
 from spl_uad_hf import Detector, SPLUADModel
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError
+from tests.conftest import YUNET
 from tests.hub.fake_hub import READ_TOKEN, running_hub
 from tests.serving.faces import encoded, toy_faces
 from tests.serving.running import chromium, post, serving_process
@@ -77,7 +78,7 @@ def test_an_export_travels_the_same_way_and_is_served_without_torch(trained_mode
             "preprocessor_config.json",
             "training.json",
         }
-        assert set(hub.repositories["acme/detector"].files) == names
+        assert set(hub.repositories["acme/detector"].files) - {YUNET.name} == names
         everything = b"".join(hub.repositories["acme/detector"].files.values())
         assert not [path for path in (tmp_path.parent, Path(__file__).parents[2]) if f"{path}/".encode() in everything]
         with pytest.raises(ModelError, match="is an ONNX export"):

@@ -15,12 +15,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from spl_uad_hf.cli.rate_tables import print_metrics
-    from spl_uad_hf.inference.calibrating import calibrate_model
     from spl_uad_hf.inference.scoring import is_main_process
+    from spl_uad_hf.jobs.calibrate import calibrate_model
 
     job = start_scoring(options)
     metrics = calibrate_model(**job, target_apcer=options.target_apcer, target_bpcer=options.target_bpcer)
     if not is_main_process():
         return 0
     print_metrics(metrics)
+    print("", *metrics["moves"], *metrics["warnings"], sep="\n")
     return 1 if metrics["failures"]["files"] else 0

@@ -4,6 +4,7 @@ import dataclasses
 
 from jsonargparse import ArgumentParser, Namespace
 
+from spl_uad_hf.cli.model_options import FACE_DETECTOR_HELP
 from spl_uad_hf.data.options import DataOptions
 
 _DATA_HELP = "A manifest, a folder, a Parquet file or a Hub dataset"
@@ -18,9 +19,14 @@ def add_data_arguments(parser: ArgumentParser, positional: bool = False) -> None
         group.add_argument("--data", action="append", required=True, help=f"{_DATA_HELP}. Repeat it to mix several.")
     group.add_argument("--live_label", help="The value that means live, where labels are numbers. For several: 0,1")
     group.add_argument("--protocol", help="Which protocol of a public dataset, or configuration of a Hub dataset")
-    group.add_argument("--face_detector", default=DataOptions.face_detector, help="haar, yunet, or a YuNet file")
+    group.add_argument("--face_detector", help=FACE_DETECTOR_HELP)
     group.add_argument("--cropped", action="store_true", help="The pictures are face crops already: use them whole")
-    group.add_argument("--num_frames", type=int, default=DataOptions.num_frames, help="Frames to use of each video")
+    group.add_argument(
+        "--num_frames",
+        type=int,
+        default=DataOptions.num_frames,
+        help="Frames to train on of each video, and the fewest to judge",
+    )
     group.add_argument("--image_column", help="The column of pictures, videos or paths, if not path or image")
     for name in ("label", "attack_type", "subject", "video"):
         group.add_argument(f"--{name}_column", help=f"The column to read as {name}")

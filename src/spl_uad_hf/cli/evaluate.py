@@ -20,9 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from spl_uad_hf.cli.rate_tables import print_metrics
-    from spl_uad_hf.inference.evaluating import evaluate_model
     from spl_uad_hf.inference.scoring import is_main_process
-    from spl_uad_hf.inference.submitting import write_submission
+    from spl_uad_hf.jobs.evaluate import evaluate_model
+    from spl_uad_hf.jobs.submission import write_submission
 
     if options.submission and (options.per_video or options.embed_faces):
         raise SettingsError("--submission writes a line a file and no report. Drop --per_video and --embed_faces.")

@@ -4,6 +4,8 @@ from jsonargparse import ArgumentParser
 
 from spl_uad_hf.hub.folder import STARTER
 
+FACE_DETECTOR_HELP = "yunet, haar, or a YuNet file. By default, YuNet where it can be had"
+
 
 def add_model_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("Model")

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from jsonargparse import ArgumentParser, Namespace
 
-from spl_uad_hf.cli.model_options import add_model_arguments
+from spl_uad_hf.cli.model_options import FACE_DETECTOR_HELP, add_model_arguments
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.serving.listening import TOKEN_VARIABLE, listen
 from spl_uad_hf.serving.settings import Limits
@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help=f"Any address but loopback needs a token in {TOKEN_VARIABLE}")
     add("--port", type=int, default=8000, help="0 takes a free one")
-    add("--face_detector", default="haar", help="haar, yunet, or a YuNet file")
+    add("--face_detector", help=FACE_DETECTOR_HELP)
     add_model_arguments(parser)
     parser.add_class_arguments(Limits)
 

@@ -165,7 +165,7 @@ def _folder_types(table: pd.DataFrame) -> Iterator[Problem]:
 def _face_problems(table: pd.DataFrame) -> Iterator[Problem]:
     yield from _problem(
         "no_face",
-        f"of {len(table):,} files show no face that was found (if they are face crops, give --cropped)",
+        f"of {len(table):,} files show no face that was found",
         table.loc[~table["face_found"].astype(bool), "path"],
     )
     for repair, sentence in (

@@ -20,7 +20,9 @@ FINDINGS = Features(
     format=Value("string"),
     width=Value("int32"),
     height=Value("int32"),
-    frames=List({"file": Value("string"), "boxes": List(List(Value("int32")))}),
+    box_listed=Value("bool"),
+    examination=Value("string"),
+    frames=List({"file": Value("string"), "scene": List(Value("int32")), "boxes": List(List(Value("int32")))}),
 )
 FEATURES = Features(
     path=Value("string"),

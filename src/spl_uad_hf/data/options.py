@@ -1,9 +1,11 @@
 """How to read a dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.media.faces import choose_detector
 from spl_uad_hf.media.videos import DEFAULT_FRAMES
 
 MAX_VALIDATION_FRACTION = 0.5
@@ -18,9 +20,9 @@ class DataOptions:
             attacks. For several datasets, give one each, with commas between: "0,1".
         protocol: Which protocol of a public dataset, or configuration of a Hub dataset, to read. For several
             datasets, give one each, with commas between.
-        face_detector: "haar", "yunet", or the path of a YuNet file.
+        face_detector: "yunet", "haar", or the path of a YuNet file. By default, YuNet where it can be had.
         cropped: The pictures are face crops already: use them whole.
-        num_frames: How many evenly spaced frames of a video to use.
+        num_frames: How many evenly spaced frames of a video to train on, and the fewest to judge.
         assume_live: Take unlabelled files as live, and refuse labelled attacks.
         allow_unlabelled: Keep files that have no label, with the label None.
         image_column: The column of pictures, videos or their paths, if not "path" or "image".
@@ -35,7 +37,7 @@ class DataOptions:
 
     live_label: str | int | None = None
     protocol: str | int | None = None
-    face_detector: str = "haar"
+    face_detector: str | Path | None = None
     cropped: bool = False
     num_frames: int = DEFAULT_FRAMES
     assume_live: bool = False
@@ -60,6 +62,10 @@ class DataOptions:
             raise SettingsError(
                 f"--preprocessing_num_workers must be at least 1, not {self.preprocessing_num_workers}."
             )
+
+    def for_model(self, folder: Path | None) -> Self:
+        """Return the options with the face finder that `predict` would use with this model: an export has its own."""
+        return replace(self, face_detector=choose_detector(self.face_detector, folder))
 
     @property
     def renamed_columns(self) -> dict[str, str]:

@@ -16,11 +16,12 @@ from filelock import FileLock
 from tqdm.auto import tqdm
 
 from spl_uad_hf.data.cache import FileCache, cache_folder, open_cache, short_hash
-from spl_uad_hf.data.examining import Findings, examine
+from spl_uad_hf.data.examining import Findings, examine_file
 from spl_uad_hf.data.listing import Entry, ListedBox, Listing
 from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.data.rows import Search
 from spl_uad_hf.errors import MediaError
-from spl_uad_hf.media.faces import FINDER_VERSION, FaceFinder
+from spl_uad_hf.media.faces import FaceFinder, choose_detector
 from spl_uad_hf.media.files import is_video
 from spl_uad_hf.media.pictures import describe_picture
 from spl_uad_hf.media.videos import MAX_VIDEO_BYTES, read_frames
@@ -83,12 +84,10 @@ class _Examiner:
     """Answers from the cache where it can: first a file's digest, then the findings for that content."""
 
     def __init__(self, listing: Listing, options: DataOptions, cache: FileCache, turn: _Turn) -> None:
-        self.listing, self.cache, self.turn, self.num_frames = listing, cache, turn, options.num_frames
-        self.finder = None if options.cropped else FaceFinder(options.face_detector)
-        self.frames_folder = cache_folder(options) / "frames"
-        weights = Path(options.face_detector).absolute()
-        detector = FINDER_VERSION, file_signature(weights) if weights.is_file() else options.face_detector
-        self.settings = None if options.cropped else detector, options.num_frames, str(self.frames_folder)
+        self.listing, self.cache, self.turn = listing, cache, turn
+        self.search = Search(choose_detector(options.face_detector), None, options.cropped, options.num_frames)
+        self.finder, self.frames_folder = FaceFinder(self.search.detector), cache_folder(options) / "frames"
+        self.settings = self.finder.identity, self.search, str(self.frames_folder)
 
     def sample(self, entry: Entry) -> Sample:
         if entry.examined:
@@ -121,7 +120,9 @@ class _Examiner:
         known = self.turn.look_up(lambda: self.cache.get(key))
         if known and all(Path(frame["file"]).exists() for frame in json.loads(known)["frames"] if frame["file"]):
             return known
-        findings = json.dumps(examine(file, box, self.finder, self.num_frames, self.frames_folder / key[:2] / key))
+        findings = json.dumps(
+            examine_file(file, self.search._replace(box=box), self.finder, self.frames_folder / key[:2] / key)
+        )
         self.cache.put(key, findings)
         return findings
 

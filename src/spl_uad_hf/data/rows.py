@@ -1,6 +1,8 @@
 """From a row of `load_faces` to pixels."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +10,32 @@ from numpy.typing import NDArray
 
 from spl_uad_hf.errors import MediaError
 from spl_uad_hf.media.boxes import Box
+from spl_uad_hf.media.faces import FaceFinder
+from spl_uad_hf.media.gate import Examination, Framing, Still, admit, examine_input
 from spl_uad_hf.media.pictures import read_picture
+from spl_uad_hf.media.quality import QualityLimits, Reason
 
 Row = Mapping[str, Any]
+
+_finder = cache(FaceFinder)
+
+
+class Search(NamedTuple):
+    """How a file's faces are looked for. A video's row keeps this, since it is judged on more frames than are kept."""
+
+    detector: str | None
+    box: Sequence[float] | None
+    cropped: bool
+    num_frames: int
 
 
 class Frame(NamedTuple):
     """A picture, or the part of a video's frame around its faces.
 
     Attributes:
-        picture: Upright RGB pixels.
-        boxes: Every face, largest first; or the listed box alone; or the whole picture where no face was found.
+        picture: Upright RGB pixels, without black bars.
+        boxes: Every face, largest first; or the one that a listed box picks. Where none was found, the listed box
+            or else the whole picture.
     """
 
     picture: NDArray[np.uint8]
@@ -35,14 +52,33 @@ def read_frame(row: Row, index: int) -> Frame:
     if row["error"]:
         raise MediaError(f"{row['path']!r}: {row['error']}")
     frame = row["frames"][index]
+    picture = _read(row, frame["file"] or row["file"])
+    return Frame(Box(*frame["scene"]).cut(picture), [Box(*box) for box in frame["boxes"]])
+
+
+def refusal_of(row: Row, limits: QualityLimits) -> Reason | None:
+    """Return why the gate refuses a readable row, as far as that shows without opening its file."""
+    if found := json.loads(row["examination"]).get("found"):
+        return admit(Examination.from_json(found), limits)[1]
+    return None
+
+
+def examined_stills(row: Row) -> Iterator[tuple[Still, Examination]]:
+    """Yield the very pictures and faces that `predict` would judge. Raises `MediaError` for an unreadable file."""
+    if row["error"]:
+        raise MediaError(row["error"])
+    stored = json.loads(row["examination"])
+    if "found" in stored:
+        yield Still(_read(row, row["file"])), Examination.from_json(stored["found"])
+        return
+    search = Search(*stored["search"])
+    yield from examine_input(
+        row["file"], Framing(search.box, search.cropped), _finder(search.detector), search.num_frames
+    )
+
+
+def _read(row: Row, file: str) -> NDArray[np.uint8]:
     try:
-        picture = read_picture(frame["file"] or row["file"])
+        return read_picture(file)
     except MediaError as error:
         raise MediaError(f"{row['path']!r} has changed since it was loaded: {error}") from error
-    return Frame(picture, [Box(*box) for box in frame["boxes"]])
-
-
-def read_frames(row: Row) -> Iterator[Frame]:
-    """Yield a row's frames one at a time. An unreadable file raises `MediaError`; it never just has no frames."""
-    for index in range(max(frame_count(row), 1)):
-        yield read_frame(row, index)

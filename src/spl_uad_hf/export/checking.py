@@ -7,7 +7,7 @@ from PIL import Image
 
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS, PIXEL_VALUES, Precision
-from spl_uad_hf.inference.onnx_runtime import OnnxRuntime
+from spl_uad_hf.inference.runtimes import OnnxRuntime
 from spl_uad_hf.media.crops import CropSettings, to_pixel_values
 from spl_uad_hf.model.auto import SPLUADModel
 

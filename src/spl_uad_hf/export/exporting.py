@@ -6,11 +6,12 @@ from importlib.util import find_spec
 from typing import get_args
 
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.hub.export import Precision, refuse_export, write_papers
+from spl_uad_hf.hub.export import Precision, refuse_export, write_export_files
 from spl_uad_hf.hub.folder import ONNX_FILE, STARTER, resolve_model
 from spl_uad_hf.hub.record import record_for_weights
 from spl_uad_hf.hub.seen import read_seen, write_seen
-from spl_uad_hf.inference.onnx_runtime import OnnxRuntime, require_extra
+from spl_uad_hf.inference.runtimes import OnnxRuntime, require_extra
+from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.storage import atomic_folder, require_empty
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,9 @@ def export_model(
     with atomic_folder(output_dir) as folder:
         logger.info("Exporting in %s.", precision)
         write_graph(loaded, precision, folder / ONNX_FILE)
-        write_papers(folder, values_of(loaded.settings, DetectorSettings), loaded.crop, record, precision)
+        write_export_files(
+            folder, values_of(loaded.settings, DetectorSettings), loaded.crop, record, precision, FaceFinder()
+        )
         if seen is not None:
             write_seen(folder, seen)
         difference = check_export(loaded, OnnxRuntime(folder), precision)

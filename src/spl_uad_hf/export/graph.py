@@ -12,8 +12,9 @@ from onnx_ir.passes import common as passes
 from torch import Tensor, nn
 
 from spl_uad_hf.errors import ModelError
+from spl_uad_hf.export.fused_score import set_fused_score
 from spl_uad_hf.export.int8 import Int8Arithmetic
-from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS, PIXEL_VALUES, Precision
+from spl_uad_hf.hub.export import BRANCH_LOGITS, PIXEL_VALUES, Precision
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.freezing import FrozenModel
 
@@ -26,9 +27,8 @@ class _Graph(nn.Module):
         super().__init__()
         self.model = FrozenModel(model, Int8Arithmetic(model) if precision == "int8" else None)
 
-    def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.model(pixel_values)
-        return output.branch_logits, output.logits[:, 1].sigmoid()
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        return self.model(pixel_values).branch_logits
 
 
 def write_graph(model: SPLUADModel, precision: Precision, path: Path) -> None:
@@ -38,12 +38,13 @@ def write_graph(model: SPLUADModel, precision: Precision, path: Path) -> None:
             _Graph(model, precision).eval(),
             (torch.zeros(2, *model.crop.input_shape),),
             input_names=[PIXEL_VALUES],
-            output_names=[BRANCH_LOGITS, ATTACK_SCORE],
+            output_names=[BRANCH_LOGITS],
             dynamic_shapes=({0: "faces"},),
             opset_version=OPSET,
             verbose=False,
         )
     graph = program.model  # type: ignore[union-attr]
+    set_fused_score(graph, model.fusion)
     # The metadata holds stack traces, with this machine's paths.
     passes.ClearMetadataAndDocStringPass()(graph)
     # The exporter copies a weight for each branch that uses it.

@@ -1,72 +1,67 @@
 """`Detector`: verdicts on pictures and videos."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple, Self, overload
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, Self, get_args, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from PIL import Image
 
-from spl_uad_hf.errors import MediaError, SettingsError
+from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.hub.folder import STARTER
-from spl_uad_hf.inference.opening import open_runtime
-from spl_uad_hf.inference.prediction import Prediction, Predictions
-from spl_uad_hf.inference.prefetching import batches_ahead
-from spl_uad_hf.inference.runtime import Runtime
-from spl_uad_hf.inference.verdicts import ScoredFrame, VideoScore, decide
-from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.media.choosing import faces_to_judge
-from spl_uad_hf.media.crops import crop_face, to_pixel_values
+from spl_uad_hf.inference.prediction import Prediction, Predictions, decide
+from spl_uad_hf.inference.runtimes import Model, Runtime, open_runtime
+from spl_uad_hf.inference.scoring import Prepared, Result, prepare, score_batch, score_stream
+from spl_uad_hf.media.boxes import BoxFormat
 from spl_uad_hf.media.faces import FaceFinder
-from spl_uad_hf.media.files import is_video
-from spl_uad_hf.media.pictures import PictureSource, read_picture
-from spl_uad_hf.media.videos import DEFAULT_FRAMES, read_frames
+from spl_uad_hf.media.files import is_base64
+from spl_uad_hf.media.gate import ChannelOrder, Framing, examine_input
+from spl_uad_hf.media.pictures import PictureSource
+from spl_uad_hf.media.videos import DEFAULT_FRAMES
+from spl_uad_hf.verdicts import VideoScore
+
+if TYPE_CHECKING:
+    from spl_uad_hf.model.modeling import SPLUADModel
 
 CallersBox = Sequence[float] | None
-
-
-class _Prepared(NamedTuple):
-    """An input's faces by frame and their crops, or why there are none."""
-
-    path: str | None
-    boxes: list[list[Box]]
-    crops: list[NDArray[np.uint8]]
-    error: str | None = None
 
 
 class Detector:
     """Tells live faces from attacks. One detector is safe to share between threads.
 
     Args:
-        runtime: A calibrated model. `from_pretrained` opens one.
-        face_detector: "haar", "yunet", or the path of a YuNet file.
-        num_frames: How many evenly spaced frames of a video to judge.
-        video_score: A video's score is the "mean" or the "max" over its frames with a face.
+        runtime: A calibrated `SPLUADModel`, or what `from_pretrained` opens.
+        face_detector: "yunet", "haar", or the path of a YuNet file. By default, YuNet where it can be had.
+        num_frames: The fewest frames of a video to judge. A longer one gives three a second.
+        video_score: With "mean", an attack that lasts a second decides a video. With "max", any one frame does.
         batch_size: How many faces go through the model at once.
     """
 
     def __init__(
         self,
-        runtime: Runtime,
+        runtime: "Runtime | SPLUADModel",
         *,
-        face_detector: str = "haar",
+        face_detector: str | os.PathLike[str] | None = None,
         num_frames: int = DEFAULT_FRAMES,
         video_score: VideoScore = "mean",
         batch_size: int = 8,
     ) -> None:
-        runtime.fusion.require_calibration()
-        if video_score not in ("mean", "max"):
+        if video_score not in get_args(VideoScore):
             raise SettingsError(f'video_score is {video_score!r}. Choose "mean" or "max".')
         if min(num_frames, batch_size) < 1:
             raise SettingsError(f"num_frames is {num_frames} and batch_size {batch_size}. Give 1 or more for each.")
-        self.runtime, self.finder = runtime, FaceFinder(face_detector)
+        self.runtime: Runtime = runtime if hasattr(runtime, "branch_logits") else open_runtime(runtime)  # type: ignore[arg-type]
+        self.runtime.fusion.require_calibration()
+        self.finder = FaceFinder(face_detector, getattr(self.runtime, "folder", None))
         self.num_frames, self.video_score, self.batch_size = num_frames, video_score, batch_size
 
     @classmethod
     def from_pretrained(
         cls,
-        model: str | os.PathLike[str] = STARTER,
+        model: Model = STARTER,
         *,
         revision: str | None = None,
         token: str | bool | None = None,
@@ -78,66 +73,88 @@ class Detector:
         return cls(open_runtime(model, revision=revision, token=token, device=device, dtype=dtype), **options)
 
     @overload
-    def predict(self, inputs: PictureSource, boxes: CallersBox = None, *, cropped: bool = False) -> Prediction: ...
+    def predict(self, inputs: PictureSource, boxes: CallersBox = None, **framing: Any) -> Prediction: ...
 
     @overload
     def predict(
-        self, inputs: list[Any] | tuple[Any, ...], boxes: Sequence[CallersBox] | None = None, *, cropped: bool = False
+        self, inputs: Iterable[Any], boxes: Sequence[CallersBox] | None = None, **framing: Any
     ) -> Predictions: ...
 
-    def predict(self, inputs: Any, boxes: Any = None, *, cropped: bool = False) -> Prediction | Predictions:
+    def predict(  # type: ignore[misc]
+        self,
+        inputs: Any,
+        boxes: Any = None,
+        *,
+        cropped: bool = False,
+        box_format: BoxFormat = "xywh",
+        channel_order: ChannelOrder = "rgb",
+    ) -> Prediction | Predictions:
         """Judge one input, or a list of them. One that cannot be read gets the verdict "error", and raises nothing.
 
         Args:
-            inputs: A path of a picture or a video, a picture's bytes, a PIL image, a uint8 RGB array, or a list.
-            boxes: Your own (x, y, width, height) in the upright picture, in place of finding faces.
+            inputs: A path of a picture or a video, a picture's bytes, a PIL image, a uint8 array, or a list.
+            boxes: Your own box in the upright picture, which picks the face to judge.
                 For a list of inputs, a list with a box or None for each.
             cropped: The inputs are face crops already.
+            box_format: "xywh" is x, y, width and height, and "xyxy" two corners.
+            channel_order: That of arrays. OpenCV's are "bgr".
         """
-        if not isinstance(inputs, list | tuple):
+        framing = Framing(None, cropped, box_format, channel_order)
+        if _is_one(inputs):
             is_listed = isinstance(boxes, list | tuple) and len(boxes) == 1
-            return self._judge([self._prepare(inputs, boxes[0] if is_listed else boxes, cropped)])[0]
-        if boxes is not None and len(boxes) != len(inputs):
+            prepared = self._prepare(inputs, replace(framing, box=boxes[0] if is_listed else boxes))
+            return self._decide(_path_of(inputs), *score_batch([prepared], self.runtime, self.batch_size))
+        if boxes is not None and len(boxes) != len(inputs := list(inputs)):
             raise SettingsError(f"There are {len(inputs)} inputs and {len(boxes)} boxes. Give a box or None for each.")
-        return Predictions(
-            self._stream(zip(inputs, [None] * len(inputs) if boxes is None else boxes, strict=True), cropped)
+        return Predictions(self._stream(inputs, repeat(None) if boxes is None else boxes, framing))
+
+    def stream(
+        self,
+        inputs: Iterable[PictureSource],
+        box: CallersBox = None,
+        *,
+        cropped: bool = False,
+        box_format: BoxFormat = "xywh",
+        channel_order: ChannelOrder = "rgb",
+    ) -> Iterator[Prediction]:
+        """Yield a prediction for each input, in order, holding only a few in memory. `box` holds for all."""
+        framing = Framing(None, cropped, box_format, channel_order)
+        is_stack = isinstance(inputs, np.ndarray) and inputs.ndim == 4
+        return self._stream([inputs] if _is_one(inputs) and not is_stack else inputs, repeat(box), framing)
+
+    def _stream(self, inputs: Iterable[Any], boxes: Iterable[CallersBox], framing: Framing) -> Iterator[Prediction]:
+        paths: deque[str | None] = deque()
+
+        def prepared() -> Iterator[Prepared]:
+            for source, box in zip(inputs, boxes, strict=False):
+                paths.append(_path_of(source))
+                yield self._prepare(source, replace(framing, box=box))
+
+        for result in score_stream(prepared(), self.runtime, self.batch_size):
+            yield self._decide(paths.popleft(), result)
+
+    def _prepare(self, source: Any, framing: Framing) -> Prepared:
+        if isinstance(source, Mapping) and source.keys() == {"bytes", "path"}:  # An undecoded `datasets.Image`.
+            source = source["bytes"] or source["path"]
+        return prepare(examine_input(source, framing, self.finder, self.num_frames), self.runtime)
+
+    def _decide(self, path: str | None, result: Result) -> Prediction:
+        if isinstance(result, str):
+            return Prediction(path, "error", error=result)
+        return replace(
+            decide(result, self.runtime.fusion, self.video_score), path=path, face_detector=self.finder.name
         )
 
-    def stream(self, inputs: Iterable[PictureSource], *, cropped: bool = False) -> Iterator[Prediction]:
-        """Yield a prediction for each input, in order, holding only a few in memory."""
-        return self._stream(((source, None) for source in inputs), cropped)
 
-    def _stream(self, inputs: Iterator[tuple[PictureSource, CallersBox]], cropped: bool) -> Iterator[Prediction]:
-        prepared = (self._prepare(source, box, cropped) for source, box in inputs)
-        for batch in batches_ahead(prepared, self.batch_size):
-            yield from self._judge(batch)
+def _is_one(inputs: object) -> bool:
+    is_array = hasattr(inputs, "shape") and len(inputs.shape) > 1
+    return (
+        is_array
+        or isinstance(inputs, str | bytes | bytearray | Mapping | Image.Image)
+        or not hasattr(inputs, "__iter__")
+        or hasattr(inputs, "read")
+    )
 
-    def _prepare(self, source: PictureSource, box: CallersBox, cropped: bool) -> _Prepared:
-        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        prepared = _Prepared(path, [], [])
-        try:
-            for picture in read_frames(path, self.num_frames) if path and is_video(path) else [read_picture(source)]:
-                faces = faces_to_judge(picture, box, cropped, self.finder)
-                prepared.boxes.append(faces)
-                prepared.crops.extend(crop_face(picture, face, self.runtime.crop) for face in faces)
-        except MediaError as error:
-            return _Prepared(path, [], [], str(error))
-        return prepared
 
-    def _judge(self, batch: list[_Prepared]) -> list[Prediction]:
-        crops = [crop for prepared in batch for crop in prepared.crops]
-        logits = (
-            row
-            for start in range(0, len(crops), self.batch_size)
-            for row in self.runtime.branch_logits(
-                to_pixel_values(crops[start : start + self.batch_size], self.runtime.crop)
-            )
-        )
-        predictions = []
-        for path, boxes, _, error in batch:
-            if error is None:
-                frames = [ScoredFrame(faces, np.array(list(islice(logits, len(faces))))) for faces in boxes]
-                predictions.append(decide(path, frames, self.runtime.fusion, self.video_score))
-            else:
-                predictions.append(Prediction(path, "error", error=error))
-        return predictions
+def _path_of(source: object) -> str | None:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) and not is_base64(source) else None

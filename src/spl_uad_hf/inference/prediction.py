@@ -1,12 +1,21 @@
 """What a `Detector` says about one input."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NoReturn
 
-from spl_uad_hf.fusion import THRESHOLD
+import numpy as np
+from numpy.typing import NDArray
+
+from spl_uad_hf.fusion import THRESHOLD, Fusion, sigmoid
+from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.media.boxes import Box
+from spl_uad_hf.media.quality import Reason
+from spl_uad_hf.verdicts import Presentation, VideoScore
 
 Verdict = Literal["live", "attack", "no_face", "error"]
+
+NO_FINITE_SCORE = "the model gave no finite score; its weights are damaged or overflow"
 
 
 @dataclass(frozen=True)
@@ -27,12 +36,15 @@ class Prediction:
         path: The input's path, or None where it came from memory.
         verdict: "attack" when `attack_score > threshold`, otherwise "live"; or "no_face", or "error".
         family: For an attack, "physical" or "digital": the branch that scored higher.
-        attack_score: The worst face's score. For a video, the mean or the maximum of that over frames.
+        attack_score: The worst face's score. For a video, that of its worst second.
         threshold: Always 0.5: calibration moves the scores, not the threshold.
         box: The worst face, as (x, y, width, height) in the upright picture.
         faces: Every judged face. For a video, those of its worst frame.
-        frames_judged: How many frames held a face. A picture is one frame.
-        error: Why the input could not be judged.
+        frames_judged: How many frames held a face that was judged. A picture is one frame.
+        error: Why the input could not be read.
+        reason: For "no_face", what to tell the person, such as "too_small" or "too_dark".
+        face_detector: "yunet" or "haar", or None where none ran.
+        best_frame: For a live video, the number of the sharpest frame that was itself judged live.
     """
 
     path: str | None
@@ -44,6 +56,9 @@ class Prediction:
     faces: tuple[Face, ...] = ()
     frames_judged: int = 0
     error: str | None = None
+    reason: Reason | None = None
+    face_detector: str | None = None
+    best_frame: int | None = None
 
     @property
     def is_live(self) -> bool:
@@ -63,3 +78,35 @@ class Predictions(list[Prediction]):
 
     def __bool__(self) -> NoReturn:
         raise TypeError("Predictions are neither true nor false. Use each one's `is_live`.")
+
+
+def decide(presentation: Presentation, fusion: Fusion, video_score: VideoScore) -> Prediction:
+    """Return an input's verdict with its grounds, but not its path."""
+    frames, log_odds = presentation.frames, presentation.log_odds(fusion, video_score)
+    num_judged = sum(bool(frame.boxes) for frame in frames)
+    if math.isnan(log_odds):
+        return Prediction(None, "error", error=NO_FINITE_SCORE)
+    if reason := presentation.refusal(fusion, video_score):
+        return Prediction(None, "no_face", frames_judged=num_judged, reason=reason)
+
+    worst, score = presentation.frame_log_odds(fusion), float(sigmoid(np.array(log_odds)))
+    shown, is_attack = frames[int(worst.argmax())], score > THRESHOLD
+    face = int(fusion.log_odds(shown.logits).argmax())
+    live = [frame for frame, own in zip(frames, worst, strict=True) if own <= 0 and not frame.reason]
+    has_best = presentation.per_second > 1 and live and not is_attack
+    return Prediction(
+        None,
+        "attack" if is_attack else "live",
+        family=FAMILIES[int(fusion.branch_log_odds(shown.logits[face]).argmax())] if is_attack else None,
+        attack_score=score,
+        box=shown.boxes[face],
+        faces=tuple(_face(box, logits, fusion) for box, logits in zip(shown.boxes, shown.logits, strict=True)),
+        frames_judged=num_judged,
+        best_frame=max(live, key=lambda frame: frame.sharpness).number if has_best else None,
+    )
+
+
+def _face(box: Box, logits: NDArray[np.float32], fusion: Fusion) -> Face:
+    scores = zip(FAMILIES, sigmoid(fusion.branch_log_odds(logits)).tolist(), strict=True)
+    physical, digital = (score if family in fusion.branches else None for family, score in scores)
+    return Face(box, float(fusion.attack_scores(logits)), physical, digital)

@@ -1,13 +1,18 @@
-"""Where a face is."""
+"""Where a face is: as a finder sees it, and as a caller says."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spl_uad_hf.errors import MediaError
+from spl_uad_hf.errors import MediaError, SettingsError
+
+BoxFormat = Literal["xywh", "xyxy"]
+
+MAX_FACES = 16
+"""The most faces that are judged in one picture."""
 
 MIN_BOX_SIDE = 24
 """The shortest side of a usable box, in pixels."""
@@ -20,6 +25,48 @@ class Box(NamedTuple):
     y: int
     width: int
     height: int
+
+    def cut(self, picture: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        return picture[self.y : self.y + self.height, self.x : self.x + self.width]
+
+    def shifted(self, across: int, down: int) -> Self:
+        return self._replace(x=self.x + across, y=self.y + down)
+
+
+class Detection(NamedTuple):
+    """A face's centre and side, how sure its finder is, and how far it is turned clockwise, in degrees."""
+
+    x: float
+    y: float
+    side: float
+    score: float
+    tilt: float = 0
+
+    def overlaps(self, other: "Detection") -> bool:
+        """Tell whether either holds the other's centre."""
+        return max(abs(self.x - other.x), abs(self.y - other.y)) < max(self.side, other.side) / 2
+
+    def is_same(self, other: "Detection") -> bool:
+        """Tell whether both are one face. A small photo that is held before a face is another."""
+        return self.overlaps(other) and 0.45 < self.side / other.side < 2.2
+
+    def moved(self, scale: float, across: float = 0, down: float = 0) -> Self:
+        """Return the face in a picture that is scaled, and then shifted."""
+        return self._replace(x=self.x * scale + across, y=self.y * scale + down, side=self.side * scale)
+
+    def box_in(self, picture: NDArray[np.uint8], widths: float = 1) -> Box:
+        """Return the part of a square around the face that is inside the picture."""
+        side = round(widths * self.side)
+        return _inside(round(self.x - side / 2), round(self.y - side / 2), side, side, picture)
+
+
+def distinct(faces: Iterable[Detection]) -> list[Detection]:
+    """Keep the surest detection of each face."""
+    kept: list[Detection] = []
+    for face in sorted(faces, key=lambda face: -face.score):
+        if not any(map(face.is_same, kept)):
+            kept.append(face)
+    return kept
 
 
 def whole_picture(picture: NDArray[np.uint8]) -> Box:
@@ -35,34 +82,53 @@ def clamp_box(box: Sequence[float], picture: NDArray[np.uint8]) -> Box | None:
         return None
 
 
-def check_box(box: Sequence[float], picture: NDArray[np.uint8]) -> Box:
-    """Return the part of a caller's (x, y, width, height) that is inside the picture.
+def parse_box(text: str) -> list[float]:
+    """Read a box as it is typed, such as "180,70,95,95"."""
+    try:
+        x, y, third, fourth = map(float, text.strip(" []()").split(","))
+    except ValueError as error:
+        raise MediaError("a box must be four numbers with commas between, such as 180,70,95,95") from error
+    return [x, y, third, fourth]
+
+
+def check_box_format(box_format: str) -> None:
+    if box_format not in get_args(BoxFormat):
+        raise SettingsError(f'box_format is {box_format!r}. Choose "xywh" or "xyxy".')
+
+
+def check_box(box: Sequence[float], picture: NDArray[np.uint8], box_format: BoxFormat = "xywh") -> Box:
+    """Return the part of a caller's box that is inside the picture.
 
     Raises:
         MediaError: The box is not four finite numbers, is tiny, or lies mostly outside.
     """
-    x, y, width, height = _four_numbers(box)
-    rows, columns = picture.shape[:2]
-    left, right = (min(max(edge, 0), columns) for edge in (x, x + width))
-    top, bottom = (min(max(edge, 0), rows) for edge in (y, y + height))
-    inside = Box(round(left), round(top), round(right) - round(left), round(bottom) - round(top))
-    name = f"the box ({x:g}, {y:g}, {width:g}, {height:g})"
-    if (right - left) * (bottom - top) < width * height / 2 and min(width, height) > 0:
+    check_box_format(box_format)
+    form = "x1, y1, x2 and y2" if box_format == "xyxy" else "x, y, width and height"
+    x, y, width, height = numbers = _four_numbers(box, form)
+    if box_format == "xyxy":
+        width, height = width - x, height - y
+    inside, name = _inside(x, y, width, height, picture), f"the box ({', '.join(f'{each:g}' for each in numbers)})"
+    if inside.width * inside.height < width * height / 2 and min(width, height) >= MIN_BOX_SIDE:
         raise MediaError(
-            f"{name} lies mostly outside the {columns} x {rows} picture; "
-            "give x, y, width and height in pixels of the upright picture"
+            f"{name} lies mostly outside the {picture.shape[1]} x {picture.shape[0]} picture; "
+            f"give {form} in pixels of the upright picture, or another box_format"
         )
     if min(inside.width, inside.height) < MIN_BOX_SIDE:
-        raise MediaError(
-            f"{name} is too small to judge; give x, y, width and height in pixels, at least {MIN_BOX_SIDE} a side"
-        )
+        raise MediaError(f"{name} is too small to judge; give {form} in pixels, at least {MIN_BOX_SIDE} a side")
     return inside
 
 
-def _four_numbers(box: Sequence[float]) -> list[float]:
+def _inside(x: float, y: float, width: float, height: float, picture: NDArray[np.uint8]) -> Box:
+    rows, columns = picture.shape[:2]
+    left, right = (round(min(max(edge, 0), columns)) for edge in (x, x + width))
+    top, bottom = (round(min(max(edge, 0), rows)) for edge in (y, y + height))
+    return Box(left, top, right - left, bottom - top)
+
+
+def _four_numbers(box: Sequence[float], form: str) -> list[float]:
     try:
         if not isinstance(box, str | bytes | set) and len(box) == 4 and all(math.isfinite(value) for value in box):
             return [float(value) for value in box]
     except (TypeError, ValueError, OverflowError):
         pass
-    raise MediaError(f"a box must be four finite numbers (x, y, width, height), not {box!r:.80}")
+    raise MediaError(f"a box must be four finite numbers ({form}), not {box!r:.80}")

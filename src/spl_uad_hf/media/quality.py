@@ -2,26 +2,49 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from spl_uad_hf.media.boxes import Detection
+
+Reason = Literal["none_found", "too_small", "too_dark", "blurred", "no_colour", "turned"]
+
+_SIDE = 64  # Every face is measured at this size, so that a measure does not depend on the camera's resolution.
+
+
+class Quality(NamedTuple):
+    """What is measured of a face. Each is taken within the face, so that no background counts.
+
+    Attributes:
+        size: The side of its square, in pixels.
+        brightness: The level of its brightest parts, from 0 to 255. Unlike the mean, it hardly follows skin tone.
+        sharpness: Its fine detail, as a share of its coarse detail, in the direction that has least.
+        colour: How far it is from a picture in one tone, such as grey or sepia, in levels.
+        warmth: How red it is, as a share of its level. Skin in swapped channels is below 0.
+        tilt: How far it is turned from upright, in degrees.
+    """
+
+    size: float
+    brightness: float
+    sharpness: float
+    colour: float
+    warmth: float
+    tilt: float
 
 
 @dataclass(frozen=True)
 class QualityLimits:
-    """The poorest face that a model judges. Saved with it. The defaults were measured for the starter.
-
-    Attributes:
-        min_size: The side of the face's square, in pixels.
-        min_brightness: The level, from 0 to 255, of the face's brightest parts.
-        min_sharpness: The face's fine detail, as a share of its coarser detail.
-        min_colour: How far the face's pixels are from one tone, in levels.
-        max_tilt: How far the face is turned from upright, in degrees.
-    """
+    """The poorest `Quality` that a model judges. Saved with it. The defaults were measured for the starter."""
 
     min_size: float = 48
     min_brightness: float = 30
-    min_sharpness: float = 0.1
-    min_colour: float = 1
-    max_tilt: float = 30
+    min_sharpness: float = 2.1
+    min_colour: float = 0.9
+    min_warmth: float = -0.01
+    max_tilt: float = 45
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any] | None) -> Self:
@@ -29,3 +52,50 @@ class QualityLimits:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def refusal(self, quality: Quality) -> Reason | None:
+        """Return why a face cannot be judged, or None. A small or dark face is also soft, so those come first."""
+        checks: dict[Reason, bool] = {
+            "too_small": quality.size >= self.min_size,
+            "too_dark": quality.brightness >= self.min_brightness,
+            "turned": quality.tilt <= self.max_tilt,
+            "no_colour": quality.colour >= self.min_colour and quality.warmth >= self.min_warmth,
+            "blurred": quality.sharpness >= self.min_sharpness,
+        }
+        return next((reason for reason, passes in checks.items() if not passes), None)
+
+
+def measure_quality(picture: NDArray[np.uint8], face: Detection) -> Quality:
+    inner = face.box_in(picture, 0.7).cut(picture)
+    how = cv2.INTER_AREA if min(inner.shape[:2]) > _SIDE else cv2.INTER_CUBIC
+    pixels = cv2.resize(inner, (_SIDE, _SIDE), interpolation=how).astype(np.float32)
+    smooth = np.asarray(cv2.GaussianBlur(pixels, (0, 0), 1), np.float32)
+    red, green, blue = np.median(smooth.reshape(-1, 3), axis=0)
+    measures = (
+        face.side,
+        np.percentile(smooth.max(-1), 95),
+        _sharpness(smooth.mean(-1)),
+        _colour(smooth.reshape(-1, 3)),
+        (red - min(blue, (green + blue) / 2)) / (red + blue + 1),  # Under blue light, skin is still redder than green.
+        abs(face.tilt),
+    )
+    return Quality(*(round(float(measure), 4) for measure in measures))
+
+
+def _sharpness(grey: NDArray[np.floating]) -> float:
+    """`grey` is smoothed already, or a camera's noise would pass for detail. Motion blurs one direction alone."""
+    coarse = np.asarray(cv2.GaussianBlur(grey, (0, 0), 3), np.float32)
+
+    def curvature(pixels: NDArray[np.floating], down: int, across: int) -> float:
+        second = np.roll(pixels, (down, across), (0, 1)) + np.roll(pixels, (-down, -across), (0, 1)) - 2 * pixels
+        return float(second[2:-2, 2:-2].std())
+
+    directions = ((0, 1), (1, 0), (1, 1), (1, -1))
+    return min(curvature(grey, *way) / (curvature(coarse, *way) + 1e-3) for way in directions)
+
+
+def _colour(pixels: NDArray[np.floating]) -> float:
+    """In a picture of one tone, each pixel's colour follows from its grey level."""
+    grey = pixels.mean(-1, keepdims=True)
+    curve = np.vander(grey[:, 0] / 128 - 1, 5).astype(np.float64)
+    return float(np.std(pixels - curve @ np.linalg.lstsq(curve, pixels)[0]))

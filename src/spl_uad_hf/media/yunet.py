@@ -1,55 +1,128 @@
-"""YuNet, a small neural face detector that OpenCV can run."""
+"""YuNet, a small neural face detector that OpenCV runs.
 
+Four sweeps, a quarter turn apart, propose faces. Each is then looked at closely at a fixed size, which confirms it and
+gives its tilt, and a box that hardly depends on the rest of the picture.
+"""
+
+import hashlib
 import math
 import threading
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.media.cascades import Square
+from spl_uad_hf.media.boxes import Detection, distinct
 
 REPOSITORY = "opencv/face_detection_yunet"
 FILE_NAME = "face_detection_yunet_2023mar.onnx"
+SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
-_MIN_SCORE = 0.8
-# YuNet was trained on faces of up to about 300 pixels.
-_SHORTER_SIDE = 320
+_SECONDS_TO_ANSWER = 2
+_PROPOSED, _CONFIRMED, _CLEAR, _CERTAIN = 0.25, 0.78, 0.87, 0.9
+_SWEEP_SIDE = 256
+_PATCH_FACE, _PATCH_SIDE = 60, 96
+_TILT_COST = 0.03
+_MAX_CANDIDATES = 128
 
 
 def download_yunet() -> Path:
-    """Return the weights in the Hub's cache, downloading them the first time."""
-    from huggingface_hub import hf_hub_download
+    """Return the makers' file in the Hub's cache. If it is not there, the Hub gets one quick try."""
+    import huggingface_hub as hub
 
+    cached = hub.try_to_load_from_cache(REPOSITORY, FILE_NAME)
+    if isinstance(cached, str) and _is_pinned(Path(cached)):
+        return Path(cached)
     try:
-        return Path(hf_hub_download(REPOSITORY, FILE_NAME))
+        # The download itself would go on retrying where there is no network.
+        hub.get_hf_file_metadata(hub.hf_hub_url(REPOSITORY, FILE_NAME), timeout=_SECONDS_TO_ANSWER)
+        path = Path(hub.hf_hub_download(REPOSITORY, FILE_NAME, force_download=isinstance(cached, str)))
     except Exception as error:  # The Hub's errors and its HTTP client's share no base.
-        raise ModelError(
-            f"cannot download {FILE_NAME} from {REPOSITORY} ({type(error).__name__}); "
-            "give the path of a copy as the face detector, or use 'haar'"
-        ) from error
+        raise ModelError(f"cannot download {FILE_NAME} from {REPOSITORY} ({type(error).__name__})") from error
+    if not _is_pinned(path):
+        raise ModelError(f"{FILE_NAME} from {REPOSITORY} is not the file that this release was tested with")
+    return path
+
+
+def _is_pinned(path: Path) -> bool:
+    return hashlib.sha256(path.read_bytes()).hexdigest() == SHA256
 
 
 class YuNet:
-    """One network, which threads take turns to use."""
+    """A network for each thread. It is given the file's bytes, since OpenCV on Windows cannot open every path."""
 
-    def __init__(self, path: Path) -> None:
-        self._lock = threading.Lock()
-        try:
-            self._network = cv2.FaceDetectorYN.create(str(path), "", (_SHORTER_SIDE, _SHORTER_SIDE), _MIN_SCORE)
-            # Another network's file loads as well, and fails only when it runs.
-            self.find_squares(np.zeros((_SHORTER_SIDE, _SHORTER_SIDE, 3), np.uint8))
-        except cv2.error as error:
-            raise ModelError(f"{path} is not a YuNet model; download {FILE_NAME} from {REPOSITORY}") from error
+    name = "yunet"
 
-    def find_squares(self, picture: NDArray[np.uint8]) -> list[Square]:
-        """Return the faces in an RGB picture. Each is the square of the area of YuNet's tall box, like Haar's."""
-        scale = _SHORTER_SIDE / min(picture.shape[:2])
-        bgr = cv2.cvtColor(cv2.resize(picture, None, None, scale, scale, cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
-        with self._lock:
-            self._network.setInputSize((bgr.shape[1], bgr.shape[0]))
-            _, rows = self._network.detect(bgr)
-        boxes = [] if rows is None else (rows[:, :4] / scale).tolist()
-        return [Square(x + width / 2, y + height / 2, math.sqrt(width * height), 1) for x, y, width, height in boxes]
+    def __init__(self, weights: bytes) -> None:
+        self.weights, self._local = weights, threading.local()
+        # Another network's file loads as well, and fails only when it runs.
+        self._run(np.zeros((_PATCH_SIDE, _PATCH_SIDE, 3), np.uint8))
+
+    def __reduce__(self) -> tuple[type["YuNet"], tuple[bytes]]:
+        return type(self), (self.weights,)
+
+    def detect(self, picture: NDArray[np.uint8]) -> list[Detection]:
+        """Return the faces in an RGB picture, the surest first."""
+        scale = _SWEEP_SIDE / min(picture.shape[:2])
+        small = _resize(picture, scale)
+        candidates = [face.moved(1 / scale) for turns in range(4) for face in self._sweep(small, turns)]
+        faces: list[Detection] = []
+        for candidate in sorted(candidates, key=lambda face: -face.score)[:_MAX_CANDIDATES]:
+            if not any(face.score >= _CERTAIN and face.is_same(candidate) for face in faces):
+                faces.append(self._look(picture, candidate))
+        # A hard face scores much the same whichever way up it is, and is far likelier to be upright.
+        ranked = (face._replace(score=face.score - _TILT_COST * bool(face.tilt)) for face in faces)
+        faces = distinct(face for face in ranked if face.score >= _CONFIRMED)
+        # A tiny, unclear face beside a large one is a passer-by's profile, which no matcher could use.
+        tiny = min(_PATCH_FACE, max((face.side for face in faces), default=0) / 2)
+        return [face for face in faces if face.side >= tiny or face.score + _TILT_COST * bool(face.tilt) >= _CLEAR]
+
+    def _sweep(self, picture: NDArray[np.uint8], turns: int) -> Iterator[Detection]:
+        rows, columns = picture.shape[:2]
+        for x, y, side, score, _ in self._run(np.ascontiguousarray(np.rot90(picture, turns))):
+            x, y = ((x, y), (columns - y, x), (columns - x, rows - y), (y, rows - x))[turns]
+            yield Detection(x, y, side, score, 90 * turns)
+
+    def _look(self, picture: NDArray[np.uint8], candidate: Detection) -> Detection:
+        region, scale = candidate.box_in(picture, 2.5), _PATCH_FACE / max(candidate.side, 1)
+        if min(region.width, region.height) * scale < _PATCH_FACE / 2:
+            return candidate._replace(score=0)
+        around = _resize(region.cut(picture), scale)
+        centre = (candidate.x - region.x) * scale, (candidate.y - region.y) * scale
+
+        def turned(tilt: float) -> Detection:
+            turn = np.array(cv2.getRotationMatrix2D(centre, tilt, 1), dtype=float)
+            turn[:, 2] += _PATCH_SIDE / 2 - np.array(centre)
+            for face in self._run(cv2.warpAffine(around, turn, (_PATCH_SIDE, _PATCH_SIDE))):
+                x, y = (cv2.invertAffineTransform(turn) @ np.array([face.x, face.y, 1])).tolist()
+                if math.dist((x, y), centre) < _PATCH_FACE / 2 < face.side:
+                    return face._replace(x=x, y=y, tilt=tilt)
+            return Detection(*centre, _PATCH_FACE, 0, tilt)
+
+        best = turned(candidate.tilt)
+        if _PROPOSED < best.score < _CERTAIN:
+            level = max((turned(candidate.tilt + step) for step in (-35, 35)), key=lambda face: face.score)
+            best = level if level.score > best.score + _TILT_COST else best
+        return best.moved(1 / scale, region.x, region.y)
+
+    def _run(self, picture: Any) -> list[Detection]:
+        """Each face is the square of the area of YuNet's tall box. Its landmarks stay level in a turned face."""
+        if not hasattr(self._local, "network"):
+            level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)  # It warns of its own defaults.
+            try:
+                weights, no_config = np.frombuffer(self.weights, np.uint8), np.zeros(0, np.uint8)
+                self._local.network = cv2.FaceDetectorYN.create("onnx", weights, no_config, (32, 32), _PROPOSED)
+            finally:
+                cv2.utils.logging.setLogLevel(level)
+        self._local.network.setInputSize(picture.shape[1::-1])
+        _, rows = self._local.network.detect(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+        found = [] if rows is None else rows.tolist()
+        return [Detection(x + w / 2, y + h / 2, math.sqrt(w * h), score) for x, y, w, h, *_, score in found]
+
+
+def _resize(picture: NDArray[np.uint8], scale: float) -> NDArray[np.uint8]:
+    return np.asarray(cv2.resize(picture, None, None, scale, scale, cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR))

@@ -1,5 +1,6 @@
 """transformers' view of `media/`: pictures in, every face's pixels out."""
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, ClassVar, Self
@@ -8,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from transformers.image_processing_utils import BaseImageProcessor, BatchFeature
 
-from spl_uad_hf.errors import NoFaceError, SettingsError
+from spl_uad_hf.errors import MediaError, NoFaceError, SettingsError
 from spl_uad_hf.hub.folder import AUTO_MAPS, PROCESSOR_FILE
-from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.media.choosing import faces_to_judge
+from spl_uad_hf.media.boxes import Box, BoxFormat
 from spl_uad_hf.media.crops import CropSettings, crop_face, to_pixel_values
-from spl_uad_hf.media.faces import FaceFinder
-from spl_uad_hf.media.pictures import PictureSource, read_picture
+from spl_uad_hf.media.faces import FaceFinder, choose_detector
+from spl_uad_hf.media.files import is_video
+from spl_uad_hf.media.gate import ChannelOrder, Framing, admit, examine_input
+from spl_uad_hf.media.pictures import PictureSource
 from spl_uad_hf.media.quality import QualityLimits
 
 _finder = cache(FaceFinder)
@@ -43,8 +45,11 @@ class SPLUADImageProcessor(BaseImageProcessor):
         images: PictureSource | Sequence[PictureSource],
         boxes: Sequence[Sequence[float] | None] | None = None,
         cropped: bool = False,
-        face_detector: str = "haar",
+        face_detector: str | None = None,
         return_tensors: str | None = None,
+        box_format: BoxFormat = "xywh",
+        channel_order: ChannelOrder = "rgb",
+        quality: QualityLimits | None = None,
     ) -> BatchFeature:
         """Return `pixel_values` for every face, and in `face_counts` how many belong to each picture.
 
@@ -52,27 +57,35 @@ class SPLUADImageProcessor(BaseImageProcessor):
 
         Args:
             images: One picture or several.
-            boxes: For each picture, the caller's own (x, y, width, height), or None.
+            boxes: For each picture, the caller's own box, which picks the face, or None.
             cropped: The pictures are face crops already.
-            face_detector: "haar", "yunet", or the path of a YuNet file.
+            face_detector: "yunet", "haar", or the path of a YuNet file. By default, YuNet where it can be had.
             return_tensors: "pt" or "np".
+            box_format: "xywh" or "xyxy".
+            channel_order: That of arrays, "rgb" or "bgr".
+            quality: Limits in place of the stored ones.
 
         Raises:
-            NoFaceError: A picture holds no face, so no label may be given to it.
+            NoFaceError: A picture holds no face, or one that cannot be judged, so no label may be given to it.
         """
         sources: list[Any] = list(images) if isinstance(images, list | tuple) else [images]
         if boxes is not None and len(boxes) != len(sources):
             raise SettingsError(f"There are {len(sources)} pictures and {len(boxes)} boxes. Give one box a picture.")
-        found = []
+        finder, limits = _finder(choose_detector(face_detector)), quality or QualityLimits.from_dict(self.quality)
+        found, counts = [], [0] * len(sources)
         for index, source in enumerate(sources):
-            picture, box = read_picture(source), None if boxes is None else boxes[index]
-            faces = faces_to_judge(picture, box, cropped, _finder(face_detector))
-            if not faces:
-                raise NoFaceError(
-                    f"No face was found in picture {index + 1}. If it is a face crop, give cropped=True."
-                )
-            found.append((picture, faces))
-        return self.crop_faces(found).convert_to_tensors(return_tensors)
+            if isinstance(source, str | os.PathLike) and is_video(source):
+                raise MediaError("the file is a video, which only a Detector judges")
+            framing = Framing(None if boxes is None else boxes[index], cropped, box_format, channel_order)
+            for still, examination in examine_input(source, framing, finder):
+                faces, reason = admit(examination, limits)
+                if reason:
+                    raise NoFaceError(f"No face can be judged in picture {index + 1}: {reason}.", reason)
+                found.append((examination.scene.cut(still.picture), [box for box, _ in faces]))
+                counts[index] += len(faces)
+        inputs = self.crop_faces(found)
+        inputs["face_counts"] = np.array(counts)
+        return inputs.convert_to_tensors(return_tensors)
 
     def crop_faces(self, found: Iterable[tuple[NDArray[np.uint8], Sequence[Box]]]) -> BatchFeature:
         """Return the model's inputs for pictures whose faces were found already. Nothing is checked."""

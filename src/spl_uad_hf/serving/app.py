@@ -80,7 +80,12 @@ def create_app(detector: Detector, token: str | None = None, limits: Limits | No
     @app.get("/healthz")
     async def healthz() -> dict[str, Any]:
         """Answer at once, however busy the model is. `in_flight` counts pictures that are queued or being judged."""
-        return {"status": "ok", "in_flight": judge.num_admitted, "needs_token": token is not None}
+        return {
+            "status": "ok",
+            "in_flight": judge.num_admitted,
+            "needs_token": token is not None,
+            "face_detector": detector.finder.name,
+        }
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> Response:

@@ -8,9 +8,8 @@ from fastapi import HTTPException, Request
 
 from spl_uad_hf.errors import MediaError
 from spl_uad_hf.inference.detector import Detector
-from spl_uad_hf.inference.prediction import Prediction
-from spl_uad_hf.media.choosing import faces_to_judge
-from spl_uad_hf.media.pictures import describe_picture, read_picture
+from spl_uad_hf.inference.prediction import NO_FINITE_SCORE, Prediction
+from spl_uad_hf.media.pictures import describe_picture
 from spl_uad_hf.serving.settings import Limits
 from spl_uad_hf.serving.uploads import Upload, overloaded
 
@@ -43,17 +42,21 @@ class Judge:
         return replace(prediction, path=upload.name)
 
     def _predict(self, upload: Upload) -> Prediction:
-        # The upload is checked here, so that an error from the detector is the service's own fault.
         try:
-            _, width, height = describe_picture(upload.content)
-            if width * height > (limit := self._limits.max_megapixels) * 1e6:
-                raise HTTPException(413, f"the picture is {width} x {height}, over the limit of {limit:g} megapixels")
-            picture = read_picture(upload.content)
-            if upload.box is not None or upload.cropped:
-                faces_to_judge(picture, upload.box, upload.cropped, self._detector.finder)
+            header, limit = describe_picture(upload.content), self._limits.max_megapixels
         except MediaError as error:
             raise HTTPException(422, str(error)) from error
-        prediction = self._detector.predict(picture, upload.box, cropped=upload.cropped)
+        if header.total_pixels > limit * 1e6:
+            pictures = (
+                "the picture is" if header.num_pictures == 1 else f"the file holds {header.num_pictures} pictures of"
+            )
+            raise HTTPException(
+                413, f"{pictures} {header.width} x {header.height}, over the limit of {limit:g} megapixels"
+            )
+        framing = upload.framing
+        prediction = self._detector.predict(
+            upload.content, framing.box, cropped=framing.cropped, box_format=framing.box_format
+        )
         if prediction.error:
-            raise HTTPException(500, prediction.error)
+            raise HTTPException(500 if prediction.error == NO_FINITE_SCORE else 422, prediction.error)
         return prediction

@@ -10,19 +10,23 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
+from spl_uad_hf.errors import SPLUADError
+from spl_uad_hf.media.boxes import parse_box
+from spl_uad_hf.media.gate import Framing
 from spl_uad_hf.serving.settings import Limits
 
 FIELDS = {
     "file": {
         "type": "string",
         "format": "binary",
-        "description": "A JPEG, PNG, WebP, BMP, TIFF or HEIC picture",
+        "description": "A JPEG, PNG, WebP, BMP, TIFF, HEIC or AVIF picture",
     },
     "box": {
         "type": "string",
-        "description": "Your own x,y,width,height in the upright picture, in place of finding faces",
+        "description": "Your own box in the upright picture, which picks the face to judge",
         "examples": ["180,70,95,95"],
     },
+    "box_format": {"type": "string", "enum": ["xywh", "xyxy"], "default": "xywh", "description": "The form of box"},
     "cropped": {"type": "boolean", "default": False, "description": "The picture is a face crop already"},
 }
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
@@ -31,12 +35,27 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 class Upload(NamedTuple):
     name: str | None
     content: bytes
-    box: list[float] | None
-    cropped: bool
+    framing: Framing
 
 
 def overloaded() -> HTTPException:
     return HTTPException(503, "the service is busy; try again shortly", {"Retry-After": "1"})
+
+
+class _WholeFormParser(MultiPartParser):
+    """Starlette's own drops a last field that no boundary closes, and that may be the box."""
+
+    is_whole = False
+
+    def on_end(self) -> None:
+        self.is_whole = True
+
+    async def parse(self) -> FormData:
+        form = await super().parse()
+        if not self.is_whole:
+            await form.close()
+            raise MultiPartException("it has no closing boundary")
+        return form
 
 
 class Receiver:
@@ -72,7 +91,7 @@ class Receiver:
             raise HTTPException(415, "send the picture as multipart/form-data, in the field file")
         if request.query_params:
             raise HTTPException(422, f"the URL takes no parameter; send {', '.join(FIELDS)} as fields of the form")
-        parser = MultiPartParser(request.headers, chunks, max_files=1, max_fields=len(FIELDS))
+        parser = _WholeFormParser(request.headers, chunks, max_files=1, max_fields=len(FIELDS))
         parser.spool_max_size = self._limits.max_upload_bytes
         try:
             async with asyncio.timeout(self._limits.upload_timeout):
@@ -103,14 +122,9 @@ async def _read_upload(form: FormData) -> Upload:
         cropped = _BOOLEANS.get(str(form.get("cropped", "false")).lower())
         if cropped is None:
             raise HTTPException(422, "the field cropped must be true or false")
-        return Upload(file.filename, await file.read(), _box(str(form["box"])) if "box" in form else None, cropped)
+        box = parse_box(str(form["box"])) if "box" in form else None
+        return Upload(file.filename, await file.read(), Framing(box, cropped, form.get("box_format", "xywh")))  # type: ignore[arg-type]
+    except SPLUADError as error:
+        raise HTTPException(422, f"{error!s:.200}") from error
     finally:
         await form.close()
-
-
-def _box(text: str) -> list[float]:
-    try:
-        x, y, width, height = map(float, text.strip(" []()").split(","))
-    except ValueError as error:
-        raise HTTPException(422, "the field box must be four numbers: x,y,width,height") from error
-    return [x, y, width, height]

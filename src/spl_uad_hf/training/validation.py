@@ -1,21 +1,24 @@
 """Score the validation split with the model in training, and fit its fusion there."""
 
-from functools import partial
-from typing import Any
+import logging
 
 from datasets import Dataset
 
-from spl_uad_hf.errors import TrainingError
-from spl_uad_hf.evaluation.calibration import presentation_score
-from spl_uad_hf.evaluation.metrics import Metrics, compute_metrics
+from spl_uad_hf.data.rows import refusal_of
+from spl_uad_hf.errors import DataError, TrainingError
+from spl_uad_hf.evaluation.calibration import Target, calibrate
+from spl_uad_hf.evaluation.measuring import measure_table
+from spl_uad_hf.evaluation.metrics import Metrics
+from spl_uad_hf.evaluation.score_table import ScoreTable
 from spl_uad_hf.fusion import THRESHOLD, Fusion
-from spl_uad_hf.inference.scoring import Logits, score_rows
-from spl_uad_hf.labels import LABELS
+from spl_uad_hf.inference.scoring import score_rows
+from spl_uad_hf.labels import LABELS, LIVE
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.training.building import Start
-from spl_uad_hf.training.classes import public_types
-from spl_uad_hf.training.fitting import fit_trained_fusion
 from spl_uad_hf.training.frozen import FeatureCache, TrainingRuntime
+from spl_uad_hf.verdicts import Presentation
+
+logger = logging.getLogger(__name__)
 
 
 class Validation:
@@ -29,28 +32,34 @@ class Validation:
     """
 
     def __init__(self, rows: Dataset, source: str, start: Start, cache: FeatureCache | None) -> None:
-        self.rows, self.source, self.cache = rows, source, cache
-        self.labels = [LABELS[label] for label in rows["label"]]
-        self.columns: dict[str, Any] = {f"{name}s": list(rows[name]) for name in ("subject", "video", "source")}
-        self.columns["attack_types"] = public_types(rows, start.model.settings.descriptions)
-        self._fit = partial(
-            fit_trained_fusion,
-            labels=self.labels,
-            start=start.model.fusion,
-            trained=start.trained,
-            new=start.new,
-            source=source,
+        self.source, self.cache, self.start = source, cache, start.model.fusion
+        self.trained, self.new = start.trained, start.new
+        self.rows = rows.select(
+            [number for number, row in enumerate(rows) if not refusal_of(row, start.model.quality)]
         )
+        if len(self.rows) < len(rows):
+            logger.warning(
+                "%d of %d %s files show no face that can be judged, and are left out.",
+                len(rows) - len(self.rows),
+                len(rows),
+                source,
+            )
+        self.labels = [LABELS[label] for label in self.rows["label"]]
+        if len({label == LIVE for label in self.labels}) < 2:
+            raise DataError(
+                f"A threshold needs live faces and attacks that can be judged, and {source} lacks them. "
+                "`spl-uad predict` gives the reason for each file, such as too_small."
+            )
 
     def run(self, model: SPLUADModel) -> tuple[Fusion, Metrics]:
         """Return the fusion that fits the model as it is now, and the figures with it."""
-        logits: list[Logits] = []
+        presentations: list[Presentation] = []
         for result in score_rows(TrainingRuntime(model, self.cache), self.rows, description="Validating"):
             if isinstance(result, str):
-                raise TrainingError(f"A validation file can no longer be read: {result}")
-            logits.append(result)
-        fusion = self._fit(logits)
-        scores = [presentation_score(frames, fusion) for frames in logits]
-        return fusion, compute_metrics(
-            self.labels, scores, threshold=THRESHOLD, threshold_source=fusion.threshold_source, **self.columns
+                raise TrainingError(f"A validation file cannot be judged: {result}")
+            presentations.append(result)
+        fusion = calibrate(
+            presentations, self.labels, self.start, Target(), source=self.source, free=self.trained, new=self.new
         )
+        scores = ScoreTable.build(self.rows, presentations, fusion).scores
+        return fusion, measure_table(scores, threshold=THRESHOLD, threshold_source=fusion.threshold_source)

@@ -1,6 +1,15 @@
 // Text reaches the page through textContent alone, so a file's name can never become markup.
 const $ = (id) => document.getElementById(id);
 
+const ADVICE = {
+  none_found: "No face was found. Look straight at the camera.",
+  too_small: "A face is too small. Come closer, with nobody else in the picture.",
+  too_dark: "A face is too dark. Find more light.",
+  blurred: "A face is blurred. Hold still.",
+  no_colour: "A face is grey or oddly coloured. Use a colour picture with no filter.",
+  turned: "A face is sideways or upside down. Turn the picture upright.",
+};
+
 // Aborted when a newer picture takes its place, so that a verdict never stands beside the wrong picture.
 let request = new AbortController();
 let refusedFile = null;
@@ -74,7 +83,7 @@ function preview(file) {
 function show(row, isShown) {
   if (row.verdict === "live") say("live", "Live", "No sign of an attack was found.");
   else if (row.verdict === "attack") say("attack", "Attack", `The ${row.family} branch scored highest.`);
-  else if (row.verdict === "no_face") say("no_face", "No face found", "Try a sharp, upright picture from the front.");
+  else if (row.verdict === "no_face") say("no_face", "No face to judge", ADVICE[row.reason]);
   else say("error", "Not judged", `Cause: ${row.error}.`);
   (row.faces ?? []).forEach((face, index) => {
     const state = face.attack_score > row.threshold ? "attack" : "live";

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 import zipfile
 from pathlib import Path
 from typing import Literal
@@ -11,12 +10,13 @@ from datasets import Dataset, concatenate_datasets
 
 from spl_uad_hf.data.loading import ALL, load_split
 from spl_uad_hf.data.options import DataOptions
-from spl_uad_hf.data.sources import Data, list_data
+from spl_uad_hf.data.readers import Data, list_data
 from spl_uad_hf.errors import DataError, SettingsError
-from spl_uad_hf.evaluation.calibration import presentation_score
+from spl_uad_hf.evaluation.score_files import REASON_COLUMN, SCORE_COLUMN
+from spl_uad_hf.evaluation.score_table import ScoreTable
 from spl_uad_hf.hub.folder import STARTER
-from spl_uad_hf.inference.opening import open_runtime
-from spl_uad_hf.inference.scoring import is_main_process, score_dataset
+from spl_uad_hf.inference.runtimes import folder_of, open_runtime
+from spl_uad_hf.inference.scoring import is_main_process, score_rows
 from spl_uad_hf.labels import ATTACK, LIVE, TEST, VALIDATION
 from spl_uad_hf.storage import atomic_folder, require_empty
 
@@ -45,10 +45,11 @@ def write_submission(
     """
     if probability_of not in (ATTACK, LIVE):
         raise SettingsError(f"A submission holds the probability of attack or of live, not of {probability_of!r}.")
-    output_dir = Path(output_dir)
-    require_empty(output_dir)
-    runtime = open_runtime(str(model), revision=revision, device=device, dtype=dtype)
-    dataset = _load(data, split, dataclasses.replace(options or DataOptions(), allow_unlabelled=True))
+    output_dir, origin = require_empty(output_dir), folder_of(model, revision)
+    runtime = open_runtime(origin or model, device=device, dtype=dtype)
+    dataset = _load(
+        data, split, dataclasses.replace(options or DataOptions(), allow_unlabelled=True).for_model(origin)
+    )
     paths = dataset["path"][:]
     for path in paths:
         if len(path.split()) > 1:
@@ -56,16 +57,13 @@ def write_submission(
                 f"The path {path!r} holds a space, which a submission keeps for the score. Rename the file."
             )
 
-    results = score_dataset(runtime, dataset, batch_size=batch_size)
-    lines, failed = [], []
-    for path, logits in zip(paths, results, strict=True):
-        score = math.nan if logits is None else presentation_score(logits, runtime.fusion)
-        if math.isnan(score):
-            failed.append(path)
-            score = 1.0
-        lines.append(f"{path} {score if probability_of == ATTACK else 1 - score:.6f}\n")
-    if len(failed) == len(paths):
-        raise DataError(f"No file could be judged. The first is {paths[0]!r}: {dataset[0]['error'] or 'no score'}.")
+    table = ScoreTable.build(dataset, score_rows(runtime, dataset, batch_size=batch_size), runtime.fusion)
+    failed = [paths[index] for index in table.failures.index]
+    scores = table.scores[SCORE_COLUMN].reindex(range(len(paths)), fill_value=1.0)
+    lines = [
+        f"{path} {score if probability_of == ATTACK else 1 - score:.6f}\n"
+        for path, score in zip(paths, scores, strict=True)
+    ]
     if not is_main_process():
         return failed
 
@@ -78,8 +76,8 @@ def write_submission(
         logger.warning(
             "%d files could not be judged, and are scored as attacks. The first is %r.", len(failed), failed[0]
         )
-    if faceless := dataset["face_found"][:].count(False) - sum(map(bool, dataset["error"])):
-        logger.warning("No face was found in %d files, which were judged on the whole picture.", faceless)
+    if refused := (table.scores[REASON_COLUMN] != "").sum():
+        logger.warning("%d files show no face that can be judged, and are scored as attacks.", refused)
     logger.info("Wrote %d lines, with the probability of %s, to %s", len(lines), probability_of, output_dir)
     return failed
 

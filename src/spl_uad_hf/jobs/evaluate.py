@@ -1,7 +1,6 @@
 """Measure a model on labelled data, at the threshold that it stores."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +9,22 @@ from numpy.typing import NDArray
 
 from spl_uad_hf.data.loading import load_split
 from spl_uad_hf.data.options import DataOptions
-from spl_uad_hf.data.rows import read_frame
-from spl_uad_hf.data.sources import Data
+from spl_uad_hf.data.readers import Data
+from spl_uad_hf.data.rows import examined_stills
 from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.evaluation.report import render_report
 from spl_uad_hf.evaluation.results import check_output_dir, write_results
 from spl_uad_hf.evaluation.score_files import average_by_video, require_videos
+from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems
 from spl_uad_hf.fusion import THRESHOLD
-from spl_uad_hf.hub.folder import STARTER, resolve_model
+from spl_uad_hf.hub.folder import STARTER
 from spl_uad_hf.hub.seen import ROLES, read_seen
-from spl_uad_hf.inference.opening import open_runtime
-from spl_uad_hf.inference.runtime import Runtime
-from spl_uad_hf.inference.score_table import ScoreTable, describe_problems
-from spl_uad_hf.inference.scoring import Logits, is_main_process, score_rows
-from spl_uad_hf.media.crops import crop_face
+from spl_uad_hf.inference.runtimes import Model, Runtime, folder_of, open_runtime
+from spl_uad_hf.inference.scoring import is_main_process, score_rows
+from spl_uad_hf.media.crops import crop_region
 from spl_uad_hf.text import plain_text
+from spl_uad_hf.verdicts import Presentation
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ def evaluate_model(
     data: Data,
     output_dir: str | Path,
     *,
-    model: str | Path = STARTER,
+    model: Model = STARTER,
     split: str | None = None,
     options: DataOptions | None = None,
     per_video: bool = False,
@@ -49,17 +48,16 @@ def evaluate_model(
     Args:
         data: As for `load_faces`.
         output_dir: The files of an earlier evaluation there are replaced.
-        model: A folder, a Hub id or "starter".
+        model: A folder, an export, a Hub id, "starter", or a model in memory.
         split: By default `test`, or everything where the data has no splits. "all" takes every split.
         options: How to read the data.
         per_video: Average the rows of each recording, and count it once.
         embed_faces: Show the faces of the worst mistakes in the report.
     """
-    output_dir = Path(output_dir)
-    check_output_dir(output_dir)
-    runtime = open_runtime(str(model), revision=revision, device=device, dtype=dtype)
-    seen = read_seen(resolve_model(str(model), revision)) or {}
-    dataset = load_split(data, split, options)
+    output_dir, folder = check_output_dir(Path(output_dir)), folder_of(model, revision)
+    runtime = open_runtime(folder or model, device=device, dtype=dtype)
+    seen = (read_seen(folder) if folder else None) or {}
+    dataset = load_split(data, split, (options or DataOptions()).for_model(folder))
     if per_video:
         require_videos(dataset["video"])
 
@@ -81,7 +79,7 @@ def evaluate_model(
     def read_face(index: int) -> NDArray[np.uint8]:
         return _worst_face(runtime, dataset, index, results[index])  # type: ignore[arg-type]
 
-    name = Path(model).resolve().name if Path(model).exists() else str(model)
+    name = "a model" if not folder else folder.resolve().name if Path(str(model)).exists() else str(model)
     title = plain_text(f"Evaluation of {name}" + (f" (split: {split})" if split else ""))
     report = render_report(
         presentations, metrics, title=title, notes=notes, read_face=read_face if embed_faces else None
@@ -102,9 +100,8 @@ def _describe_overlap(overlap: dict[str, int | None], total: int) -> list[str]:
     return notes
 
 
-def _worst_face(runtime: Runtime, dataset: Dataset, index: int, logits: Logits) -> NDArray[np.uint8]:
-    log_odds = [runtime.fusion.log_odds(faces) for faces in logits]
-    number = int(np.argmax([faces.max() for faces in log_odds]))
-    frame = read_frame(dataset[index], number)
-    box = frame.boxes[int(log_odds[number].argmax())]
-    return crop_face(frame.picture, box, replace(runtime.crop, close_up_width=None))
+def _worst_face(runtime: Runtime, dataset: Dataset, index: int, presentation: Presentation) -> NDArray[np.uint8]:
+    frame = presentation.frames[int(presentation.frame_log_odds(runtime.fusion).argmax())]
+    box = frame.boxes[int(runtime.fusion.log_odds(frame.logits).argmax())]
+    picture = next(still.picture for still, _ in examined_stills(dataset[index]) if still.number == frame.number)
+    return crop_region(picture, box, runtime.crop.crop_width).cut(picture)

@@ -4,20 +4,21 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from datasets import Dataset
 
 from spl_uad_hf.errors import DataError
-from spl_uad_hf.evaluation.calibration import branch_log_odds, presentation_score
 from spl_uad_hf.evaluation.metrics import Metrics
-from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, SCORE_COLUMN, TEXT_COLUMNS, unify_names
-from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.inference.scoring import Logits
-from spl_uad_hf.labels import LABELS, LIVE
+from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, REASON_COLUMN, SCORE_COLUMN, TEXT_COLUMNS, unify_names
+from spl_uad_hf.fusion import Fusion, sigmoid
+from spl_uad_hf.labels import FAMILIES, LABELS, LIVE
 from spl_uad_hf.text import plain_text
+from spl_uad_hf.verdicts import Presentation
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class ScoreTable:
     """Every row of a dataset, in one of two tables that keep its row numbers as their index.
 
     Attributes:
-        scores: The rows that were judged, with the columns of `scores.csv`.
+        scores: The rows that could be read, with the columns of `scores.csv`. One that the gate refuses scores 1.
         failures: The others, with `path`, `label` and `error`.
     """
 
@@ -37,9 +38,9 @@ class ScoreTable:
     failures: pd.DataFrame
 
     @classmethod
-    def build(cls, dataset: Dataset, results: Sequence[Logits | str], fusion: Fusion) -> Self:
+    def build(cls, dataset: "Dataset", results: Sequence[Presentation | str], fusion: Fusion) -> Self:
         """Fuse the results of `score_rows`. Raises `DataError` if no row could be judged."""
-        rows = dataset.select_columns([*TEXT_COLUMNS, "label", "face_found"]).to_pandas()
+        rows = dataset.select_columns([*TEXT_COLUMNS, "label"]).to_pandas()
         rows["label"] = rows["label"].map(dict(enumerate(LABELS)))
         rows["error"] = [result if isinstance(result, str) else "the model gave no finite score" for result in results]
         for name in (*TEXT_COLUMNS, "error"):
@@ -48,11 +49,13 @@ class ScoreTable:
             (rows["attack_type"] == "") & (rows["label"] != LIVE), rows["label"]
         )
         rows[[SCORE_COLUMN, *BRANCH_COLUMNS]] = np.array([_figures(result, fusion) for result in results])
+        rows[REASON_COLUMN] = ["" if isinstance(each, str) else each.refusal(fusion) or "" for each in results]
+        rows["face_found"] = rows[REASON_COLUMN] != "none_found"
         judged = rows[SCORE_COLUMN].notna()
         if not judged.any():
             raise DataError(f"No file could be judged. The first is {rows['path'][0]}: {rows['error'][0]}.")
         columns = ["path", "label", SCORE_COLUMN, "attack_type", "subject", "video", "source", *BRANCH_COLUMNS]
-        scores = unify_names(rows.loc[judged, [*columns, "face_found"]])
+        scores = unify_names(rows.loc[judged, [*columns, "face_found", REASON_COLUMN]])
         return cls(scores, rows.loc[~judged, ["path", "label", "error"]])
 
     def log_failures(self) -> None:
@@ -64,7 +67,7 @@ class ScoreTable:
         """The `failures` of `metrics.json`."""
         return {
             "unreadable": _by_class(self.failures["label"]),
-            "no_face": _by_class(self.scores.loc[~self.scores["face_found"], "label"]),
+            "no_face": _by_class(self.scores.loc[self.scores[REASON_COLUMN] != "", "label"]),
             "files": self.failures.to_dict("records"),
         }
 
@@ -72,29 +75,28 @@ class ScoreTable:
 def describe_problems(metrics: Metrics) -> list[str]:
     """A sentence for each thing that a reader of these rates should know."""
     failures = metrics["failures"]
-    unreadable, no_face = failures["unreadable"], failures["no_face"]
+    unreadable = failures["unreadable"]
     notes = []
     if failures["files"]:
         notes.append(
             f"{unreadable['live']:,} live and {unreadable['attack']:,} attack files could not be judged, "
             "and are in no rate."
         )
-    if any(no_face.values()):
-        notes.append(
-            f"No face was found in {no_face['live']:,} live and {no_face['attack']:,} attack files. The rates include "
-            "them, judged on the whole picture; predict would answer no_face."
-        )
     if metrics["auc"] is not None and metrics["auc"] < 0.5:
         notes.append("The AUC is below 50%: the labels may be swapped (see --live_label), or the model fails here.")
     return notes
 
 
-def _figures(result: Logits | str, fusion: Fusion) -> list[float]:
+def _figures(result: Presentation | str, fusion: Fusion) -> list[float]:
     if isinstance(result, str):
         return [math.nan] * (1 + len(BRANCH_COLUMNS))
-    branches = branch_log_odds(result, fusion)
+    if result.refusal(fusion):
+        return [1.0] + [math.nan] * len(BRANCH_COLUMNS)
     # A branch that is switched off leaves its cells empty.
-    return [presentation_score(result, fusion), *np.where(np.isfinite(branches), branches, np.nan)]
+    branches = (
+        result.log_odds(fusion.with_branches([each])) if each in fusion.branches else math.nan for each in FAMILIES
+    )
+    return [float(sigmoid(np.array(result.log_odds(fusion)))), *branches]
 
 
 def _by_class(labels: pd.Series) -> dict[str, int]:

@@ -1,0 +1,182 @@
+"""The one gate before the model: which faces of an input are judged, and why the others cannot be.
+
+`examine` finds and measures a picture's faces, and `admit` holds them to a model's limits. Only the second step
+depends on the model, so a dataset keeps what the first one finds.
+"""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spl_uad_hf.errors import MediaError, SettingsError
+from spl_uad_hf.media.boxes import MAX_FACES, Box, BoxFormat, Detection, check_box, check_box_format, whole_picture
+from spl_uad_hf.media.faces import FaceFinder
+from spl_uad_hf.media.files import is_video
+from spl_uad_hf.media.pictures import PictureSource, read_pictures
+from spl_uad_hf.media.quality import Quality, QualityLimits, Reason, measure_quality
+from spl_uad_hf.media.videos import DEFAULT_FRAMES, sample_clip
+
+ChannelOrder = Literal["rgb", "bgr"]
+
+_BLACK = 18  # Video's own black is 16.
+_FLAT = 8  # The most that the levels of a blank picture, or of a bar's outer line, differ by.
+_FILLS_A_CROP = 0.4  # Of its longer side.
+_BOX_SIZES = (0.5, 2.3)  # From a box of the eyes and the mouth to one of the whole head, in sides of our own.
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What a caller says of an input.
+
+    Attributes:
+        box: Picks the face to judge.
+        cropped: The pictures are face crops already.
+        box_format: "xywh" is x, y, width and height, and "xyxy" two corners.
+        channel_order: Of an array. OpenCV's are "bgr". A file or a Pillow image states its own.
+    """
+
+    box: Sequence[float] | None = None
+    cropped: bool = False
+    box_format: BoxFormat = "xywh"
+    channel_order: ChannelOrder = "rgb"
+
+    def __post_init__(self) -> None:
+        check_box_format(self.box_format)
+        if self.channel_order not in get_args(ChannelOrder):
+            raise SettingsError(f'channel_order is {self.channel_order!r}. Choose "rgb" or "bgr".')
+
+
+class Still(NamedTuple):
+    """One picture of an input.
+
+    Attributes:
+        picture: Upright RGB pixels.
+        number: Its number in the clip or the file.
+        repeats: At how many of a clip's sample times it shows.
+        per_second: How many sample times make a second. 1 in a file of pictures, where each counts by itself.
+        is_attachment: A phone added it to a photo, so it need not show a face.
+    """
+
+    picture: NDArray[np.uint8]
+    number: int = 0
+    repeats: int = 1
+    per_second: int = 1
+    is_attachment: bool = False
+
+
+class Examination(NamedTuple):
+    """What a picture shows.
+
+    Attributes:
+        scene: The picture without its black bars.
+        faces: Those that the verdict rests on, each with its box in the scene. The picked or largest one is first.
+        is_blank: It shows nothing at all, as while a camera starts.
+    """
+
+    scene: Box
+    faces: list[tuple[Box, Quality]]
+    is_blank: bool = False
+
+    @classmethod
+    def from_json(cls, stored: Sequence[Any]) -> Self:
+        scene, faces, is_blank = stored
+        return cls(Box(*scene), [(Box(*box), Quality(*quality)) for box, quality in faces], is_blank)
+
+
+def examine_input(
+    source: PictureSource, framing: Framing, finder: FaceFinder, num_frames: int = DEFAULT_FRAMES
+) -> Iterator[tuple[Still, Examination]]:
+    """Examine a video's sampled frames, or every picture that a file holds. Raises `MediaError`, also at the end."""
+    for still in _read_stills(source, framing, num_frames):
+        examination = examine(still, framing, finder)
+        if examination.faces or not still.is_attachment:
+            yield still, examination
+
+
+def _read_stills(source: PictureSource, framing: Framing, num_frames: int) -> Iterator[Still]:
+    if isinstance(source, str | os.PathLike) and is_video(source):
+        for frame in sample_clip(source, num_frames):
+            yield Still(frame.picture, frame.index, frame.repeats, math.floor(1 / frame.step + 1e-6))
+        return
+    is_reversed = isinstance(source, np.ndarray) and framing.channel_order == "bgr"
+    for number, (pixels, is_attachment) in enumerate(read_pictures(source)):
+        yield Still(np.ascontiguousarray(pixels[..., ::-1]) if is_reversed else pixels, number, 1, 1, is_attachment)
+
+
+def examine(still: Still, framing: Framing, finder: FaceFinder) -> Examination:
+    """Find and measure the faces to judge. Raises `MediaError` for an unusable box, or for a crowd."""
+    # An attachment has a size of its own, so the caller's box says nothing about it.
+    has_box = framing.box is not None and not still.is_attachment
+    box = check_box(framing.box, still.picture, framing.box_format) if has_box else None  # type: ignore[arg-type]
+    scene = without_bars(still.picture)
+    pixels = scene.cut(still.picture)
+    faces = finder.detect(pixels)
+    if box:
+        faces = _picked(faces, box.shifted(-scene.x, -scene.y), pixels, finder)
+    if len(faces) > MAX_FACES:
+        raise MediaError(f"the picture shows more than {MAX_FACES} faces; give the box of the one to judge")
+    boxes = [face.box_in(pixels) for face in faces]
+    if framing.cropped and not box and len(faces) == 1 and faces[0].side >= _FILLS_A_CROP * max(pixels.shape[:2]):
+        boxes = [whole_picture(pixels)]
+    measured = [(each, measure_quality(pixels, face)) for each, face in zip(boxes, faces, strict=True)]
+    return Examination(scene, measured, is_blank=not faces and bool(np.ptp(pixels, axis=(0, 1)).max() <= _FLAT))
+
+
+def admit(examination: Examination, limits: QualityLimits) -> tuple[list[tuple[Box, Quality]], Reason | None]:
+    """Return the faces that can be judged, and why the picture cannot be live even if they all are."""
+    reasons = [limits.refusal(quality) for _, quality in examination.faces]
+    admitted = [face for face, reason in zip(examination.faces, reasons, strict=True) if not reason]
+    return admitted, next(filter(None, reasons), None) if reasons else "none_found"
+
+
+def without_bars(picture: NDArray[np.uint8]) -> Box:
+    """Return the part of a picture between its black bars.
+
+    Software draws bars flat, straight, and alike on both sides. A bezel or a dark room is none of that, and stays.
+    """
+    top, height = _between_bars(picture)
+    left, width = _between_bars(picture[top : top + height].swapaxes(0, 1))
+    return Box(left, top, width, height)
+
+
+def _between_bars(rows: NDArray[np.uint8]) -> tuple[int, int]:
+    first, last = _bar_rows(rows), _bar_rows(rows[::-1])
+    are_bars = first and last and abs(first - last) <= 2 + len(rows) / 100
+    return (first, len(rows) - first - last) if are_bars else (0, len(rows))
+
+
+def _bar_rows(rows: NDArray[np.uint8]) -> int:
+    if rows[0].max() > _BLACK or np.ptp(rows[0]) > _FLAT / 2:
+        return 0
+    sampled = rows[: len(rows) // 2, :: max(1, rows.shape[1] // 256)].mean(-1) - rows[0].mean()
+    levels = sampled.mean(1)
+    # Compression leaves faint ripples in the last rows of a bar, and scaling blends its edge.
+    edge = int(np.argmax(levels > _FLAT)) if len(levels) else 0
+    if not 2 <= edge < len(levels) - 2 or np.abs(levels[: max(0, edge - 16)]).max(initial=0) > 1:
+        return 0
+    is_straight = (sampled[edge + 1] > _FLAT).mean() > 0.4 and levels[edge - 2] < levels[edge + 1] / 4
+    return edge + int(levels[edge] < 0.8 * levels[edge + 1]) if is_straight else 0
+
+
+def _picked(faces: list[Detection], box: Box, picture: NDArray[np.uint8], finder: FaceFinder) -> list[Detection]:
+    """Return the face that a box means, and any other within the box, since a matcher would see that too."""
+    drawn = Detection(box.x + box.width / 2, box.y + box.height / 2, math.sqrt(box.width * box.height), 1)
+
+    def fits(face: Detection) -> bool:
+        is_centred = max(abs(face.x - drawn.x), abs(face.y - drawn.y)) < face.side / 2
+        return is_centred and _BOX_SIZES[0] <= drawn.side / face.side <= _BOX_SIZES[1]
+
+    if not any(map(fits, faces)):
+        # A face that is small in its picture shows only from nearer.
+        region = drawn.box_in(picture, 2.5)
+        faces = [face.moved(1, region.x, region.y) for face in finder.detect(region.cut(picture))]
+    within = [
+        face for face in faces if max(abs(face.x - drawn.x) / box.width, abs(face.y - drawn.y) / box.height) < 0.5
+    ]
+    fitting = [face for face in faces if fits(face)]
+    return fitting + [face for face in within if face not in fitting] if fitting else []

@@ -1,0 +1,84 @@
+"""The rules that turn the logits of an input's faces into its verdict, for prediction and measurement alike."""
+
+import math
+from collections import Counter
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spl_uad_hf.fusion import Fusion
+from spl_uad_hf.media.boxes import Box
+from spl_uad_hf.media.quality import Reason
+
+VideoScore = Literal["mean", "max"]
+
+
+class ScoredFrame(NamedTuple):
+    """A picture, or a sampled frame of a clip.
+
+    Attributes:
+        boxes: The judged faces, in the upright picture.
+        logits: Their raw (faces, 2) logits.
+        reason: Why the frame cannot be live, whatever they are.
+        number: Its number in the clip or the file.
+        repeats: At how many sample times it shows.
+        sharpness: That of its first judged face.
+        is_blank: It shows nothing, so it hides no attack.
+    """
+
+    boxes: list[Box]
+    logits: NDArray[np.float32]
+    reason: Reason | None = None
+    number: int = 0
+    repeats: int = 1
+    sharpness: float = 0
+    is_blank: bool = False
+
+
+class Presentation(NamedTuple):
+    """One input: its frames, and how many sample times make a second. In a file of pictures, each is a second."""
+
+    frames: list[ScoredFrame]
+    per_second: int = 1
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why it cannot be live: a whole second was not judged, and may be an attack; or most of it was not."""
+        if not (reasons := Counter(frame.reason for frame in self.frames if frame.reason)):
+            return None
+        unseen = [bool(frame.reason) and not frame.is_blank for frame in self.frames]
+        is_mostly_judged = self._in_time([not frame.reason for frame in self.frames]).mean() >= 0.5
+        return None if is_mostly_judged and not self._seconds(unseen).all(-1).any() else reasons.most_common(1)[0][0]
+
+    def log_odds(self, fusion: Fusion, video_score: VideoScore = "mean") -> float:
+        """Above 0 is an attack. NaN if a logit that counts is not finite, and -inf where no face was judged.
+
+        The worst face decides a frame: otherwise a live person could hold up the victim's photo and pass. The worst
+        second decides a clip, by the mean of the worst third of its frames, less the very worst, which may be odd.
+        """
+        worst = self.frame_log_odds(fusion)
+        if len(worst) == 1 or video_score == "max" or np.isnan(worst).any():
+            return float(worst.max())
+        if not self.reason:
+            worst[[bool(frame.reason) for frame in self.frames]] = -np.inf
+        judged = (np.sort(second[second > -np.inf])[::-1] for second in self._seconds(worst))
+        thirds = (
+            ranked[1 : max(2, math.ceil(len(ranked) / 3))] if len(ranked) > 2 else ranked[:1] for ranked in judged
+        )
+        return max((float(third.mean()) for third in thirds if len(third)), default=-math.inf)
+
+    def frame_log_odds(self, fusion: Fusion) -> NDArray[np.float64]:
+        """Return the log-odds of each frame's worst face."""
+        return np.array([fusion.log_odds(frame.logits).max(initial=-np.inf) for frame in self.frames])
+
+    def refusal(self, fusion: Fusion, video_score: VideoScore = "mean") -> Reason | None:
+        """Return the reason for `no_face`. An attack in what was judged outweighs whatever was not."""
+        return self.reason if self.reason and self.log_odds(fusion, video_score) <= 0 else None
+
+    def _in_time(self, values: list[bool] | NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.repeat(values, [frame.repeats for frame in self.frames])
+
+    def _seconds(self, values: list[bool] | NDArray[np.float64]) -> NDArray[np.float64]:
+        samples = self._in_time(values)
+        return np.lib.stride_tricks.sliding_window_view(samples, min(self.per_second, len(samples)))
