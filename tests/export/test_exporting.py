@@ -60,7 +60,12 @@ def test_an_int8_score_does_not_depend_on_the_other_faces(exports):
 def test_the_folder_has_the_models_papers_and_no_local_path(exports, trained_model, precision):
     folder, source = exports[precision], open_runtime(trained_model)
     assert {path.name for path in folder.iterdir()} - {FINDER_FILE} == FILES
-    assert (open_runtime(folder).crop, open_runtime(folder).fusion) == (source.crop, source.fusion)
+    exported = open_runtime(folder)
+    assert (exported.crop, exported.quality, exported.fusion.terms()) == (
+        source.crop,
+        source.quality,
+        source.fusion.terms(),
+    )
     assert read_seen(folder) == read_seen(trained_model)
     assert f"export, in {precision}" in (folder / "README.md").read_text()
     paths = (trained_model.parents[1], Path(spl_uad_hf.__file__).parent, Path(torch.__file__).parent, ".py")
