@@ -9,7 +9,7 @@ import pytest
 from spl_uad_hf import DataOptions, calibrate_model, export_model
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import DataError, ModelError
-from spl_uad_hf.hub.seen import read_seen
+from spl_uad_hf.hub.folder import read_seen
 from spl_uad_hf.inference.runtimes import open_runtime
 from tests.data.made_up import write_files, write_manifest, write_picture
 from tests.tiny import toy_picture

@@ -12,7 +12,7 @@ from spl_uad_hf.cli.main import main
 from spl_uad_hf.data.loading import load_split
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.hub.seen import write_seen
+from spl_uad_hf.hub.folder import write_seen
 from spl_uad_hf.jobs import evaluate as evaluating
 from spl_uad_hf.jobs import submission as submitting
 from spl_uad_hf.media.quality import QualityLimits

@@ -17,8 +17,7 @@ from spl_uad_hf.export import graph
 from spl_uad_hf.export.checking import check_export, made_up_pixels
 from spl_uad_hf.export.exporting import export_model
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE
-from spl_uad_hf.hub.seen import read_seen
+from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, read_seen
 from spl_uad_hf.inference import runtimes
 from spl_uad_hf.inference.runtimes import open_runtime
 from tests.tiny import random_pairs, shake

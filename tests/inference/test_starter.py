@@ -13,8 +13,7 @@ from skimage.data import astronaut
 from spl_uad_hf import SPLUADModel, TrainingSettings, train
 from spl_uad_hf.fusion import sigmoid
 from spl_uad_hf.hub.card import published_card, render_card
-from spl_uad_hf.hub.folder import STARTER_FOLDER, STARTER_LICENSE
-from spl_uad_hf.hub.record import read_record
+from spl_uad_hf.hub.folder import STARTER_FOLDER, STARTER_LICENSE, read_record
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
 from tests.tiny import write_toy_manifest

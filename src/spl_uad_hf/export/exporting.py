@@ -7,9 +7,7 @@ from typing import get_args
 
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.hub.export import Precision, refuse_export, write_export_files
-from spl_uad_hf.hub.folder import ONNX_FILE, STARTER, resolve_model
-from spl_uad_hf.hub.record import record_for_weights
-from spl_uad_hf.hub.seen import read_seen, write_seen
+from spl_uad_hf.hub.folder import ONNX_FILE, STARTER, read_seen, record_for_weights, resolve_model, write_seen
 from spl_uad_hf.inference.runtimes import OnnxRuntime, require_extra
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.storage import atomic_folder, require_empty

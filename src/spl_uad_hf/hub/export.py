@@ -13,8 +13,16 @@ from typing import Any, Literal, NamedTuple
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.card import write_card
-from spl_uad_hf.hub.folder import CONFIG_FILE, FINDER_FILE, FORMAT_VERSION, ONNX_FILE, PROCESSOR_FILE, read_config
-from spl_uad_hf.hub.record import Record, write_record
+from spl_uad_hf.hub.folder import (
+    CONFIG_FILE,
+    FINDER_FILE,
+    FORMAT_VERSION,
+    ONNX_FILE,
+    PROCESSOR_FILE,
+    Record,
+    read_config,
+    write_record,
+)
 from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.quality import QualityLimits

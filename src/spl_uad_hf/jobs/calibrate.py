@@ -20,9 +20,18 @@ from spl_uad_hf.evaluation.score_files import REASON_COLUMN
 from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems
 from spl_uad_hf.fusion import THRESHOLD, Fusion
 from spl_uad_hf.hub.export import copy_export, is_export
-from spl_uad_hf.hub.folder import ONNX_FILE, STARTER, resolve_model
-from spl_uad_hf.hub.record import Record, read_record, record_for_weights
-from spl_uad_hf.hub.seen import CALIBRATION, TRAINING, extend_seen, write_seen
+from spl_uad_hf.hub.folder import (
+    CALIBRATION,
+    ONNX_FILE,
+    STARTER,
+    TRAINING,
+    Record,
+    extend_seen,
+    read_record,
+    record_for_weights,
+    resolve_model,
+    write_seen,
+)
 from spl_uad_hf.inference.runtimes import Runtime, open_runtime, require_extra
 from spl_uad_hf.inference.scoring import is_main_process, score_rows
 from spl_uad_hf.labels import FAMILIES, LABELS, LIVE, VALIDATION

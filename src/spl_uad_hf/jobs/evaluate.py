@@ -18,8 +18,7 @@ from spl_uad_hf.evaluation.results import check_output_dir, write_results
 from spl_uad_hf.evaluation.score_files import average_by_video, require_videos
 from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems
 from spl_uad_hf.fusion import THRESHOLD
-from spl_uad_hf.hub.folder import STARTER
-from spl_uad_hf.hub.seen import ROLES, read_seen
+from spl_uad_hf.hub.folder import ROLES, STARTER, read_seen
 from spl_uad_hf.inference.runtimes import Model, Runtime, folder_of, open_runtime
 from spl_uad_hf.inference.scoring import is_main_process, score_rows
 from spl_uad_hf.media.crops import crop_region

@@ -18,7 +18,7 @@ from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub import folder as layout
 from spl_uad_hf.hub.card import copy_card, write_card
 from spl_uad_hf.hub.export import refuse_export
-from spl_uad_hf.hub.record import Record, read_record, record_for_weights, write_record
+from spl_uad_hf.hub.folder import Record, read_record, record_for_weights, write_record
 from spl_uad_hf.hub.upload import upload_model
 from spl_uad_hf.model.adapter import files
 from spl_uad_hf.model.adapter.tuner import BRANCHES

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, read_config
-from spl_uad_hf.hub.record import read_record
+from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE, read_config, read_record
 from spl_uad_hf.model.adapter.tuner import BRANCHES, PEFT_PREFIX, state_digest
 from spl_uad_hf.model.backbones.base import Backbone
 from spl_uad_hf.model.configuration import SPLAdapterConfig
