@@ -1,6 +1,7 @@
 import pytest
 
 from spl_uad_hf import SPLUADModel
+from tests.model.tiny_siglip import save_tiny_siglip
 from tests.tiny import shake
 
 EVERYTHING = {
@@ -13,7 +14,12 @@ EVERYTHING = {
 }
 
 
-@pytest.fixture(params=["tiny_clip", "tiny_pair"])
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    return save_tiny_siglip(tmp_path_factory.mktemp("tiny-siglip"))
+
+
+@pytest.fixture(params=["tiny_clip", "tiny_pair", "tiny_siglip"])
 def backbone(request):
     return str(request.getfixturevalue(request.param))
 

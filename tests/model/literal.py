@@ -14,82 +14,110 @@ CLIP_NAMES = {
     "mlp_norm": "layer_norm2",
 }
 DINO_NAMES = {"query": "attention.q_proj", "value": "attention.v_proj", "attention_norm": "norm1", "mlp_norm": "norm2"}
+# Beside, below, and the two spreads: in crop widths, and with a close-up in face widths.
+WINDOWS = [(0, -0.06, 0.14, 0.06), (0, 0.03, 0.08, 0.08), (0, 0.16, 0.1, 0.08)]
+CLOSE_UP_WINDOWS = [(0.19, -0.11, 0.085, 0.075), (0, 0.1, 0.085, 0.08), (0, 0.29, 0.12, 0.07), (0, 0.05, 0.25, 0.3)]
 
 
 def literal_branch_logits(model, tokenizer, pixels):
-    return torch.stack([_log_odds(model, tokenizer, pixels, family) for family in ("physical", "digital")], dim=-1)
+    logits = []
+    for family in ("physical", "digital"):
+        log_p = literal_log_probabilities(model, tokenizer, pixels, family)
+        logits.append(log_p[:, 1:].logsumexp(-1) - math.log(log_p.shape[1] - 1) - log_p[:, 0])
+    return torch.stack(logits, dim=-1)
 
 
-def _log_odds(model, tokenizer, pixels, family):
-    encoder, is_clip = model.encoder, model.encoder.config.model_type == "clip"
-    text = encoder.text_model.branch(family)
-    described = model.settings.descriptions[family]
+def literal_log_probabilities(model, tokenizer, pixels, family):
+    """Of live, and then of the family's types in alphabetical order."""
+    encoder, kind = model.encoder, model.encoder.config.model_type
+    text, described = encoder.text_model.branch(family), model.config.descriptions[family]
+    image = _image_feature(model, family, _own_square(model, family, pixels), kind)
+    if model.config.classifier == "linear":
+        return functional.pad(image.expand(-1, len(described) - 1), (1, 0)).log_softmax(-1)
+
     classes = []
-    for name in ["live", *(name for name in described if name != "live")]:
-        features = torch.stack([_text_feature(encoder, text, tokenizer, sentence) for sentence in described[name]])
+    for name in ["live", *sorted(described.keys() - {"live"})]:
+        features = torch.stack([_text_feature(encoder, text, tokenizer, each, kind) for each in described[name]])
         classes.append(functional.normalize(functional.normalize(features, dim=-1).mean(0), dim=0))
-    classes = torch.stack(classes)
-    if not is_clip:
+    classes, is_aligned = torch.stack(classes), kind in ("clip", "siglip")
+    if not is_aligned:
         classes = (classes - text.class_embeddings.mean(0)) @ text.projection.T
+    temperature = 1 / (encoder.logit_scale if is_aligned else text.logit_scale).exp()
+    return (functional.cosine_similarity(image[:, None], classes[None], dim=-1) / temperature).log_softmax(-1)  # (1)
 
-    if model.architecture.close_up_width:
-        wide, close_up = pixels.chunk(2, dim=-1)
-        pixels = close_up if family == "digital" else functional.interpolate(wide, scale_factor=0.75, mode="bilinear")
-    image = _image_feature(model, encoder.vision_model.branch(family), pixels, is_clip)
-    temperature = 1 / (encoder.logit_scale if is_clip else text.logit_scale).exp()
-    log_p = (functional.cosine_similarity(image[:, None], classes[None], dim=-1) / temperature).log_softmax(-1)  # (1)
-    return log_p[:, 1:].logsumexp(-1) - math.log(len(classes) - 1) - log_p[:, 0]
+
+def _own_square(model, family, pixels):
+    crop = model.crop
+    if not crop.close_up_width:
+        return pixels
+    if family == "digital":
+        return pixels[..., : crop.close_up_size, crop.image_size :]
+    wide = pixels[..., : crop.image_size, : crop.image_size]
+    return wide if crop.close_up_size else functional.interpolate(wide, scale_factor=0.75, mode="bilinear")
 
 
 def _tokens(context, prompts):
-    parts = (
-        [] if context.weight is None else [torch.stack([context.weight @ centre for centre in context.centres])]
-    )  # (2, 3)
-    return torch.cat([*parts, prompts])[None]
+    centres = [] if context.weight is None else [context.weight @ centre for centre in context.centres]  # (2, 3)
+    tokens = [*centres, *([] if prompts is None else prompts)]
+    return torch.stack(tokens)[None] if tokens else torch.zeros(1, 0, context.tower_width)
 
 
-def _text_feature(encoder, text, tokenizer, sentence):
-    """One unpadded sentence through the stock tower, with hooks that write equation 4's input into each block."""
-    tower, is_clip = encoder.text_model.base_layer, encoder.config.model_type == "clip"
-    ids, slots = tokenizer(sentence)["input_ids"], _tokens(text.context, text.prompts[0]).shape[1]
+def _text_feature(encoder, text, tokenizer, sentence, kind):
+    """One sentence through the stock tower, with hooks that write equation 4's input into each block."""
+    tower, start = encoder.text_model.base_layer, int(kind != "siglip")
+    layers = tower.encoder.layers if kind in ("clip", "siglip") else tower.encoder.layer
+    prompts = [None] * text.depth if text.prompts is None else text.prompts
+    ids, slots = tokenizer(sentence)["input_ids"], _tokens(text.context, prompts[0]).shape[1]
 
-    def write_prompts(prompts):
+    def write_prompts(own):
         def hook(_, args):
-            hidden = args[0]
-            return torch.cat([hidden[:, :1], _tokens(text.context, prompts), hidden[:, 1 + slots :]], dim=1), *args[1:]
+            hidden, tokens = args[0], _tokens(text.context, own)
+            return torch.cat([hidden[:, :start], tokens, hidden[:, start + slots :]], dim=1), *args[1:]  # (4)
 
         return hook
 
-    layers = tower.encoder.layers if is_clip else tower.encoder.layer
-    hooks = [
-        layer.register_forward_pre_hook(write_prompts(own)) for layer, own in zip(layers, text.prompts, strict=False)
-    ]
-    output = tower(input_ids=torch.tensor([[ids[0], *[7] * slots, *ids[1:]]]))
+    hooks = [layer.register_forward_pre_hook(write_prompts(own)) for layer, own in zip(layers, prompts, strict=False)]
+    padding = [1] * (tower.config.max_position_embeddings - slots - len(ids)) if kind == "siglip" else []
+    output = tower(input_ids=torch.tensor([[*ids[:start], *[7] * slots, *ids[start:], *padding]]))
     for hook in hooks:
         hook.remove()
-    if is_clip:
-        return encoder.text_projection(output.pooler_output[0])
+    if kind in ("clip", "siglip"):
+        return encoder.text_projection(output.pooler_output[0]) if kind == "clip" else output.pooler_output[0]
     return output.last_hidden_state[0, [0, *range(1 + slots, len(ids) + slots)]].mean(0)
 
 
-def _image_feature(model, branch, pixels, is_clip):
-    tower, architecture = copy.deepcopy(model.encoder.vision_model.base_layer), model.architecture
-    states = [tower.pre_layrnorm(tower.embeddings(pixels, True)) if is_clip else tower.embeddings(pixels)]
-    for index, layer in enumerate(
-        (tower.encoder.layers if is_clip else tower.encoder.layer)[: architecture.num_blocks]
-    ):
-        hidden = states[-1]
-        if index < architecture.first_prompted_block:
-            states.append(layer(hidden, None))
-            continue
-        tuning = branch.blocks[str(index)]
-        tokens = _tokens(branch.context, tuning.prompts).expand(len(hidden), -1, -1)
-        weights = _tuned_weights(layer, tuning, CLIP_NAMES if is_clip else DINO_NAMES)
-        output = functional_call(layer, weights, (torch.cat([hidden, tokens], dim=1), None))  # (5)
-        states.append(output[:, : hidden.shape[1]])
-    last = (tower.post_layernorm if is_clip else tower.layernorm)(states[-1][:, 0])
-    last = model.encoder.visual_projection(last) if is_clip else last
-    return _read_out(branch.readout, architecture, states, last, is_clip)
+def _image_feature(model, family, pixels, kind):
+    tower, branch = copy.deepcopy(model.encoder.vision_model.base_layer), model.encoder.vision_model.branch(family)
+    is_dino, architecture = kind not in ("clip", "siglip"), branch.architecture
+    hidden = tower.embeddings(pixels) if is_dino else tower.embeddings(pixels, True)
+    states = [tower.pre_layrnorm(hidden) if kind == "clip" else hidden]
+    layers = tower.encoder.layer if is_dino else tower.encoder.layers
+    for index, layer in enumerate(layers[: architecture.num_blocks]):
+        hidden, weights = states[-1], {}
+        if str(index) in branch.blocks:
+            weights = _tuned_weights(layer, branch.blocks[str(index)], DINO_NAMES if is_dino else CLIP_NAMES)
+        if index >= architecture.first_prompted_block:
+            tokens = _tokens(branch.context, branch.blocks[str(index)].prompts).expand(len(hidden), -1, -1)
+            hidden = torch.cat([hidden, tokens], dim=1)  # (5)
+        states.append(functional_call(layer, weights, (hidden, None))[:, : states[0].shape[1]])
+    if kind == "siglip":
+        last = tower.head(tower.post_layernorm(states[-1]))
+    else:
+        last = (tower.layernorm if is_dino else tower.post_layernorm)(states[-1][:, 0])
+    is_aligned = not is_dino and architecture.classifier == "text"
+    last = model.encoder.visual_projection(last) if kind == "clip" and is_aligned else last
+
+    inputs = []
+    for place in architecture.readout_blocks:
+        tokens = functional.layer_norm(states[place], states[place].shape[-1:])
+        patches = tokens if kind == "siglip" else tokens[:, 1:]
+        inputs += [patches.mean(1)] if kind == "siglip" else [tokens[:, 0], patches.mean(1)]
+        inputs += _windows(patches, model.crop.close_up_width) if architecture.face_windows else []
+    if is_aligned and not inputs:
+        return last
+    readout, inputs = branch.readout, torch.cat(inputs if is_aligned else [*inputs, last], dim=-1)
+    evidence = readout.pooled.gain * ((inputs - readout.pooled.mean) / readout.pooled.std) @ readout.pooled.weight.T
+    return last + evidence @ readout.widen.T if is_aligned else readout.origin + evidence
 
 
 def _tuned_weights(layer, tuning, names):
@@ -106,13 +134,13 @@ def _tuned_weights(layer, tuning, names):
     return weights
 
 
-def _read_out(readout, architecture, states, last, is_clip):
-    inputs = []
-    for place in architecture.readout_blocks:
-        tokens = functional.layer_norm(states[place], states[place].shape[-1:])
-        inputs += [tokens[:, 0], tokens[:, 1:].mean(1)]
-    if is_clip and not inputs:
-        return last
-    inputs, layer = torch.cat(inputs if is_clip else [*inputs, last], dim=-1), readout.pooled
-    evidence = layer.gain * ((inputs - layer.mean) / layer.std) @ layer.weight.T
-    return last + evidence @ readout.widen.T if is_clip else readout.origin + evidence
+def _windows(patches, close_up_width):
+    """Each is a mean of the patches, weighed by a Gaussian and its mirror image."""
+    side, pooled = math.isqrt(patches.shape[1]), []
+    centres = [(index + 0.5) / side - 0.5 for index in range(side)]
+    for window in CLOSE_UP_WINDOWS if close_up_width else WINDOWS:
+        aside, below, wide, tall = (value / (close_up_width or 1) for value in window)
+        distances = [((abs(x) - aside) / wide) ** 2 + ((y - below) / tall) ** 2 for y in centres for x in centres]
+        weights = torch.tensor([math.exp(-distance / 2) for distance in distances])
+        pooled.append((weights[:, None] * patches).sum(1) / weights.sum())
+    return pooled

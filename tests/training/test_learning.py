@@ -1,15 +1,19 @@
 import csv
 import json
+import pickle
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 
 from spl_uad_hf import Detector, load_faces
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.model.backbones import load_backbone
 from spl_uad_hf.model.branch import Trunk
+from spl_uad_hf.training.batches import Parts
+from tests.model.views import OWN_VIEWS
 from tests.tiny import TOY_LABELS, random_pairs, toy_picture, write_toy_manifest
 from tests.training.weights import adapter_weights, assert_same_weights
 
@@ -107,6 +111,30 @@ def test_a_warm_feature_cache_gives_the_weights_of_a_cold_one(quick_train, tmp_p
     before = len(list((tmp_path / "features").rglob("*.safetensors")))
     quick_train("stronger", cue_intensity=1.0, **options)
     assert before < len(list((tmp_path / "features").rglob("*.safetensors"))) < 1.5 * before
+
+
+def test_workers_send_no_tensor_and_the_cache_is_private(quick_train, tmp_path, monkeypatch):
+    sent, get = [], Parts.__getitem__
+    monkeypatch.setattr(Parts, "__getitem__", lambda *arguments: sent.append(get(*arguments)) or sent[-1])
+    (earlier := tmp_path / "features" / ("0" * 32)).mkdir(mode=0o755, parents=True)
+    sizes = []
+    for name in ("cold", "warm"):
+        quick_train(name, max_steps=8, num_views=1, feature_cache=earlier.parent)
+        assert b"torch" not in pickle.dumps(sent)
+        sizes.append(len(pickle.dumps(sent)))
+        sent.clear()
+    assert sizes[1] < sizes[0] / 5
+    assert {folder.stat().st_mode & 0o077 for folder in earlier.parent.iterdir()} == {0}
+
+
+def test_branches_with_their_own_views_and_lora_learn_from_a_recipe(quick_train, tmp_path):
+    (recipe := tmp_path / "own.yaml").write_text(yaml.safe_dump({"extends": "default", **OWN_VIEWS}))
+    model = quick_train(recipe=recipe, max_steps=40, eval_steps=40)
+    assert model.crop.sizes == (16, 24)
+    assert model.record["settings"]["physical"]["readout_blocks"] == [1, 2]
+    learnt = [tensor.any() for name, tensor in adapter_weights(tmp_path / "model").items() if name.endswith(".up")]
+    assert learnt == [True] * 8
+    assert accuracy(tmp_path / "model") >= 0.9
 
 
 def test_mixed_precision_keeps_float32_weights_and_the_backbone(quick_train, tiny_clip):

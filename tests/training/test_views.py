@@ -23,6 +23,17 @@ def test_a_view_with_no_augmentation_is_the_crop_that_prediction_takes(close_up_
     np.testing.assert_array_equal(view, crop_face(astronaut(), FACE, crop))
 
 
+@pytest.mark.parametrize("sizes", [(112, 168), (168, 112)])
+def test_each_square_is_cut_at_its_own_size(sizes):
+    crop = CropSettings(sizes[0], 2.5, close_up_width=1.3, close_up_size=sizes[1])
+    both = crop_face(astronaut(), FACE, crop)
+    assert both.shape == (168, 280, 3)
+    np.testing.assert_array_equal(View(astronaut(), FACE, crop, Augmentation(), [0]).plain(), both)
+    for (left, side), width in zip(crop.squares, crop.widths, strict=True):
+        alone = crop_face(astronaut(), FACE, CropSettings(side, width))
+        np.testing.assert_array_equal(both[:side, left : left + side], alone)
+
+
 @pytest.mark.parametrize("is_widened", [False, True])
 def test_a_scene_knows_where_the_face_is(is_widened):
     picture, box = np.zeros((170, 200, 3), dtype=np.uint8), Box(55, 47, 84, 84)

@@ -61,7 +61,7 @@ class SPLUADModel(PretrainedDetector):
     supports_gradient_checkpointing = True
     gradient_checkpointing = False
     _supports_sdpa = True
-    _keep_in_fp32_modules_strict = (BRANCHES,)
+    _keep_in_fp32_modules_strict = (f"{BRANCHES}(?!.+token_)",)  # A pattern. The tokens must stay integers.
 
     def __init__(self, config: SPLUADConfig, encoder: PreTrainedModel | None = None) -> None:
         super().__init__(config, encoder)
