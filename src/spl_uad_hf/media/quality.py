@@ -39,11 +39,11 @@ class Quality(NamedTuple):
 class QualityLimits:
     """The poorest `Quality` that a model judges. Saved with it. The defaults were measured for the starter."""
 
-    min_size: float = 48
-    min_brightness: float = 30
+    min_size: float = 64
+    min_brightness: float = 60
     min_sharpness: float = 2.1
     min_colour: float = 0.9
-    min_warmth: float = -0.01
+    min_warmth: float = -0.03
     max_tilt: float = 45
 
     @classmethod

@@ -23,10 +23,11 @@ FILE_NAME = "face_detection_yunet_2023mar.onnx"
 SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
 _SECONDS_TO_ANSWER = 2
-_PROPOSED, _CONFIRMED, _CLEAR, _CERTAIN = 0.25, 0.78, 0.87, 0.9
+_PROPOSED, _CONFIRMED, _CLEAR, _CERTAIN = 0.25, 0.78, 0.89, 0.9
 _SWEEP_SIDE = 256
 _PATCH_FACE, _PATCH_SIDE = 60, 96
 _TILT_COST = 0.03
+_TINY = 64
 _MAX_CANDIDATES = 128
 
 
@@ -78,7 +79,7 @@ class YuNet:
         ranked = (face._replace(score=face.score - _TILT_COST * bool(face.tilt)) for face in faces)
         faces = distinct(face for face in ranked if face.score >= _CONFIRMED)
         # A tiny, unclear face beside a large one is a passer-by's profile, which no matcher could use.
-        tiny = min(_PATCH_FACE, max((face.side for face in faces), default=0) / 2)
+        tiny = min(_TINY, max((face.side for face in faces), default=0) / 2)
         return [face for face in faces if face.side >= tiny or face.score + _TILT_COST * bool(face.tilt) >= _CLEAR]
 
     def _sweep(self, picture: NDArray[np.uint8], turns: int) -> Iterator[Detection]:
