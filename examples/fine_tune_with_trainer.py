@@ -26,9 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
 
     model = SPLUADModel.from_pretrained(options.model, is_trainable=True)
-    processor = SPLUADImageProcessor.from_settings(model.crop, model.quality)
-    rows = load_faces(options.data, splits=["train", "validation"])["train"]
-    rows = rows.filter(bool, input_columns="face_found")
+    collator = SPLUADCollator(SPLUADImageProcessor.from_settings(model.crop))
+    rows = load_faces(options.data, splits=["train", "validation"])["train"].filter(collator.has_face)
 
     # A branch that saw live faces alone would learn to let its attacks through.
     present = {LABELS[label] for label in rows["label"]}
@@ -46,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         remove_unused_columns=False,  # The collator needs the rows whole.
         dataloader_pin_memory=torch.cuda.is_available(),
     )
-    trainer = SPLUADTrainer(model, settings, data_collator=SPLUADCollator(processor), train_dataset=rows)
+    trainer = SPLUADTrainer(model, settings, data_collator=collator, train_dataset=rows)
     trainer.train()
     trainer.save_model()
 

@@ -1,4 +1,5 @@
 import base64
+import io
 import runpy
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from huggingface_hub import ModelCard
 from PIL import Image
 from transformers import (
+    AutoImageProcessor,
     CLIPForImageClassification,
     CLIPImageProcessorPil,
     ImageClassificationPipeline,
@@ -82,6 +84,45 @@ def test_a_file_is_read_as_predict_reads_it_however_it_is_given(classify, detect
     with Image.open(path) as image:
         for source in (str(path), image, f"data:image/png;base64,{base64.b64encode(content).decode()}"):
             assert_agrees(classify(source), prediction)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PNG", "WEBP"])
+def test_an_attack_in_a_files_second_picture_decides(classify, detector, format):
+    content = encoded(toy_faces("live"), format, save_all=True, append_images=[toy_faces("physical")], lossless=True)
+    prediction = detector.predict(content)
+    assert prediction.verdict == "attack"
+    for source in (content, Image.open(io.BytesIO(content)), base64.b64encode(content).decode()):
+        assert_agrees(classify(source), prediction)
+
+
+def test_a_box_a_crop_and_an_arrays_order_count_as_in_predict(classify, detector):
+    pair, (x, y, width, height) = toy_faces("physical", "live"), (326, 66, 100, 100)
+    prediction = detector.predict(pair, (x, y, width, height))
+    assert prediction.is_live
+    assert_agrees(classify(pair, box=(x, y, width, height)), prediction)
+    assert_agrees(classify(pair, box=(x, y, x + width, y + height), box_format="xyxy"), prediction)
+    assert_agrees(classify(np.asarray(pair)[..., ::-1], channel_order="bgr"), detector.predict(pair))
+    crop = toy_faces("digital").crop((56, 46, 196, 186))
+    assert_agrees(classify(crop, cropped=True), detector.predict(crop, cropped=True))
+    for options in ({"cropped": True}, {"box": (20, 20, 90, 90)}):
+        with pytest.raises(NoFaceError):
+            classify(Image.new("RGB", (128, 128)), **options)
+
+
+def test_the_models_own_quality_limits_hold_in_its_processor_and_its_pipeline(trained_model, tmp_path):
+    model = SPLUADModel.from_pretrained(trained_model)
+    model.settings.quality = model.settings.quality | {"min_size": 500}
+    model.save_pretrained(tmp_path)
+    classify = pipeline("image-classification", model, image_processor=SPLUADImageProcessor.from_settings(model.crop))
+    for judge in (classify, AutoImageProcessor.from_pretrained(tmp_path)):
+        with pytest.raises(NoFaceError) as refusal:
+            judge(toy_faces("live"))
+        assert refusal.value.reason == "too_small"
+
+
+def test_a_compiled_model_gets_our_pipeline_too(classify):
+    model = torch.compile(classify.model, backend="eager")
+    assert type(pipeline("image-classification", model, image_processor=classify.image_processor)) is type(classify)
 
 
 def test_a_url_is_read_as_its_file(classify, detector, tmp_path):
@@ -173,6 +214,17 @@ def test_a_stock_trainer_publishes_the_model_alone_privately_with_its_licence(
     assert str(tmp_path).encode() not in b"".join(repository.files.values())
     card = ModelCard(repository.files["README.md"].decode())
     assert (card.data.license_name, card.data.eval_results) == (STARTER_LICENSE, None)
+
+
+def test_the_collator_teaches_no_label_on_a_picture_without_a_face(classify, tmp_path):
+    (folder := tmp_path / "data" / "live").mkdir(parents=True)
+    toy_faces("live", "live").save(folder / "pair.png")
+    Image.new("RGB", (64, 64), "grey").save(folder / "wall.png")
+    (rows,), collator = load_faces(folder.parent).values(), SPLUADCollator(classify.image_processor)
+    with pytest.raises(DataError, match=r"wall\.png.*no face"):
+        collator(list(rows))
+    batch = collator(list(rows.filter(collator.has_face)))
+    assert (batch["face_counts"].tolist(), batch["labels"].tolist(), len(batch["pixel_values"])) == ([2], [0], 2)
 
 
 def test_the_collator_says_that_it_needs_whole_rows(trained_model, toy_manifest, tmp_path):

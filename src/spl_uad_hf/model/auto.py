@@ -25,7 +25,7 @@ class _Handover:
 
     def __get__(self, model: SPLUADModel | None, owner: type) -> Any:
         caller = inspect.currentframe()
-        while caller and caller.f_code.co_name in ("__get__", "__getattr__"):  # A wrapper, such as peft's, asks on.
+        while caller and caller.f_code.co_name in ("__get__", "__getattr__"):  # A compiled model asks on.
             caller = caller.f_back
         if caller and caller.f_code.co_qualname == "Pipeline.__init__":
             _adopt_pipeline(caller.f_locals["self"])

@@ -17,7 +17,7 @@ _FACE_OPTIONS = ("box", "cropped", "box_format", "channel_order", "face_detector
 
 
 class FacePipeline(ImageClassificationPipeline):
-    """Also takes `predict`'s `box`, `cropped`, `box_format` and `channel_order`, and a `face_detector`.
+    """Also takes a `box`, `predict`'s `cropped`, `box_format` and `channel_order`, and a `face_detector`.
 
     Our processor decodes the pictures. transformers' `load_image` clips 16-bit ones to white, shows what transparency
     hides, reads only the first picture of a file, and cannot read HEIC.
@@ -32,11 +32,12 @@ class FacePipeline(ImageClassificationPipeline):
         if not isinstance(self.image_processor, SPLUADImageProcessor):
             raise SettingsError(
                 f"{type(self.image_processor).__name__} finds no faces, so any picture could pass as live. "
-                "Give image_processor=SPLUADImageProcessor.from_settings(model.crop, model.quality)."
+                "Give image_processor=SPLUADImageProcessor.from_settings(model.crop)."
             )
+        options |= {"boxes": [box], "quality": self.model.quality}
         source = _fetch(image, timeout) if isinstance(image, str) else image
         try:
-            return self.image_processor([source], boxes=[box], return_tensors="pt", **options).to(self.dtype)
+            return self.image_processor([source], return_tensors="pt", **options).to(self.dtype)
         except MediaError as error:
             if isinstance(source, str | Path):
                 error.args = (f"{source}: {error}",)

@@ -20,10 +20,19 @@ class SPLUADCollator:
 
     processor: SPLUADImageProcessor
 
+    @staticmethod
+    def has_face(row: Row) -> bool:
+        """Tell whether a row can be in a batch: it is readable, and its face was found or has a listed box."""
+        return not row["error"] and bool(row["face_found"] or row["box_listed"])
+
     def __call__(self, rows: Sequence[Row]) -> BatchFeature:
         if "frames" not in rows[0]:
             raise DataError(
                 "The collator needs whole rows of load_faces. Give TrainingArguments remove_unused_columns=False."
+            )
+        if faceless := [row["path"] for row in rows if not self.has_face(row)]:
+            raise DataError(
+                f"{faceless[0]!r} is unreadable or shows no face. Leave such rows out: rows.filter(collator.has_face)."
             )
         inputs = self.processor.crop_faces(read_frame(row, 0) for row in rows)
         labels = [LABELS[row["label"]] for row in rows]
