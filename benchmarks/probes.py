@@ -14,11 +14,11 @@ from spl_uad_hf.data.rows import read_frame
 from spl_uad_hf.fusion import THRESHOLD
 from spl_uad_hf.labels import FAMILIES, LABELS, LIVE
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
-from spl_uad_hf.training.cues.catalogue import CUES
-from spl_uad_hf.training.frozen import CachedFaces, Face, FeatureCache, pixel_face
-from spl_uad_hf.training.scenes import first_scene
+from spl_uad_hf.training.augmentation import View
+from spl_uad_hf.training.caa.canvas import first_scene
+from spl_uad_hf.training.caa.catalogue import CUES
+from spl_uad_hf.training.feature_cache import CachedFaces, Face, FeatureCache, pixel_face
 from spl_uad_hf.training.settings import Augmentation
-from spl_uad_hf.training.views import View
 
 BATCH_SIZE = 16
 

@@ -46,7 +46,7 @@ def save_model(folder: Path, recipe: str, small: bool) -> None:
 def has_bfloat16() -> bool:
     import torch
 
-    from spl_uad_hf.training.hardware import choose_precision
+    from spl_uad_hf.training.loop import choose_precision
 
     return choose_precision("auto", torch.device("cpu")) == "bf16"
 
@@ -92,8 +92,8 @@ def training_step(folder: Path, is_literal: bool) -> Job:
     from spl_uad_hf.labels import FAMILIES, UNKNOWN_FAMILY
     from spl_uad_hf.model.losses import UNKNOWN_TYPE
     from spl_uad_hf.training.batches import Part, Sample
-    from spl_uad_hf.training.frozen import Face
-    from spl_uad_hf.training.objective import Objective
+    from spl_uad_hf.training.feature_cache import Face
+    from spl_uad_hf.training.loop import Objective
 
     model = SPLUADModel.from_pretrained(folder, is_trainable=True).train()
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-6)

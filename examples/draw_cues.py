@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw
 from spl_uad_hf.media.crops import CropSettings, crop_region
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.pictures import read_picture
-from spl_uad_hf.training.cues.catalogue import CUES
-from spl_uad_hf.training.scenes import cut_scene
+from spl_uad_hf.training.caa.canvas import cut_scene
+from spl_uad_hf.training.caa.catalogue import CUES
 
 DRAWS = 4
 CAPTION_HEIGHT = 20

@@ -14,8 +14,8 @@ from spl_uad_hf import SPLUADModel
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.export import graph
-from spl_uad_hf.export.checking import check_export, made_up_pixels
 from spl_uad_hf.export.exporting import export_model
+from spl_uad_hf.export.graph import check_export, made_up_pixels
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, read_seen
 from spl_uad_hf.inference import runtimes

@@ -4,7 +4,7 @@ import torch
 
 from spl_uad_hf import Detector
 from spl_uad_hf.errors import TrainingError
-from spl_uad_hf.training.objective import Objective
+from spl_uad_hf.training.loop import Objective
 from tests.tiny import TOY_LABELS, random_pairs, toy_picture
 from tests.training.test_interruptions import RUN, after_calls
 from tests.training.test_learning import accuracy

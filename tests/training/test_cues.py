@@ -12,9 +12,9 @@ from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.model.descriptions import attack_types
 from spl_uad_hf.model.losses import Targets, sample_losses
 from spl_uad_hf.training.batches import Part, Sample
-from spl_uad_hf.training.cues.catalogue import CUES
-from spl_uad_hf.training.frozen import Face
-from spl_uad_hf.training.objective import Objective
+from spl_uad_hf.training.caa.catalogue import CUES
+from spl_uad_hf.training.feature_cache import Face
+from spl_uad_hf.training.loop import Objective
 from tests.tiny import random_pairs
 
 CROP, FACE = astronaut()[10:234, 112:336], Box(64, 56, 96, 96)

@@ -17,7 +17,7 @@ from spl_uad_hf import SPLUADModel
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.training import checkpoints
-from spl_uad_hf.training.objective import Objective
+from spl_uad_hf.training.loop import Objective
 from tests.tiny import random_pairs, save_tiny_clip, write_toy_manifest
 from tests.training.weights import assert_same_weights
 
@@ -204,7 +204,7 @@ RECORD_EACH_PROCESS = """
 import os, runpy, sys
 import spl_uad_hf, torch
 from safetensors.torch import save_file
-from spl_uad_hf.model.adapter.files import adapter_state
+from spl_uad_hf.model.adapter import adapter_state
 
 def train(data, output_dir, *rest, original=spl_uad_hf.train):
     model = original(data, output_dir, *rest)

@@ -11,9 +11,8 @@ from spl_uad_hf import TrainingSettings
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.hub.folder import resolve_model
-from spl_uad_hf.training.hardware import choose_precision
-from spl_uad_hf.training.loop import learning_rate
-from spl_uad_hf.training.sampler import BalancedSampler
+from spl_uad_hf.training.batches import BalancedSampler
+from spl_uad_hf.training.loop import choose_precision, learning_rate
 
 
 def test_the_paper_recipe_has_the_papers_settings_and_none_of_ours():

@@ -4,10 +4,10 @@ from skimage.data import astronaut
 
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import CropSettings, crop_face, crop_region
-from spl_uad_hf.training.cues.catalogue import CUES
-from spl_uad_hf.training.scenes import Scene, centred_region, cut_scene
+from spl_uad_hf.training.augmentation import View
+from spl_uad_hf.training.caa.canvas import Scene, centred_region, cut_scene
+from spl_uad_hf.training.caa.catalogue import CUES
 from spl_uad_hf.training.settings import Augmentation
-from spl_uad_hf.training.views import View
 
 FACE = Box(176, 66, 96, 96)
 every_crop = pytest.mark.parametrize("close_up_width", [None, 1.3])

@@ -46,8 +46,7 @@ def export_model(
     # Only now, so that a mistake above is answered at once.
     import torch
 
-    from spl_uad_hf.export.checking import check_export
-    from spl_uad_hf.export.graph import write_graph
+    from spl_uad_hf.export.graph import check_export, write_graph
     from spl_uad_hf.model.architecture import values_of
     from spl_uad_hf.model.auto import SPLUADModel
     from spl_uad_hf.model.configuration import DetectorSettings

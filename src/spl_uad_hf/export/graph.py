@@ -1,4 +1,4 @@
-"""The ONNX graph: pixels in, the branches' logits and the fused score out."""
+"""The ONNX graph, from pixels to the branches' logits and the fused score, and its check against the model."""
 
 import logging
 import warnings
@@ -6,20 +6,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import onnx_ir
 import torch
+from numpy.typing import NDArray
 from onnx_ir.passes import common as passes
+from PIL import Image
 from torch import Tensor, nn
 
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.export.fused_score import set_fused_score
 from spl_uad_hf.export.int8 import Int8Arithmetic
-from spl_uad_hf.hub.export import BRANCH_LOGITS, PIXEL_VALUES, Precision
+from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS, PIXEL_VALUES, Precision
+from spl_uad_hf.inference.runtimes import OnnxRuntime
+from spl_uad_hf.media.crops import CropSettings, to_pixel_values
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.freezing import FrozenModel
 
 OPSET = 20
 MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file is a little higher.
+NUM_PICTURES = 5
+# The largest difference in calibrated log-odds that passes, as (a constant, a share of the log-odds).
+TOLERANCES = {"fp32": (0.005, 0.001), "int8": (0.5, 0.1)}
 
 
 class _Graph(nn.Module):
@@ -62,11 +70,47 @@ def write_graph(model: SPLUADModel, precision: Precision, path: Path) -> None:
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
     """It warns of libraries that we do not use, such as torchvision. The check afterwards is what counts."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
+def check_export(model: SPLUADModel, runtime: OnnxRuntime, precision: Precision) -> float:
+    """Return the largest difference in calibrated log-odds, alone and in a batch. Raise where it is too large."""
+    pixels = made_up_pixels(model.crop, NUM_PICTURES)
+    with torch.no_grad():
+        expected = model(pixel_values=torch.from_numpy(pixels), return_dict=True).branch_logits.numpy()
+    if not np.isfinite(expected).all():
+        raise ModelError("The model gives no finite score, so nothing was exported. Its weights are damaged.")
+    together, scores = runtime.session.run([BRANCH_LOGITS, ATTACK_SCORE], {PIXEL_VALUES: pixels})
+    if not np.allclose(scores, model.fusion.attack_scores(together), atol=1e-4):
+        raise ModelError("The graph's fused score differs from the model's, so nothing was exported.")
+
+    scales, (constant, share) = np.array(model.fusion.scales), TOLERANCES[precision]
+    differences = np.abs(np.stack([together, runtime.branch_logits(pixels)]) - expected) * scales
+    if not (differences <= constant + share * np.abs(expected) * scales).all():
+        advice = "Use --precision fp32." if precision == "int8" else "Upgrade onnxruntime and onnxscript."
+        raise ModelError(
+            f"In {precision}, the log-odds differ from torch's by up to {differences.max():.3g}, "
+            f"so nothing was exported. {advice}"
+        )
+    return float(differences.max())
+
+
+def made_up_pixels(crop: CropSettings, count: int) -> NDArray[np.float32]:
+    """Seeded blotches at several scales. White noise is too unlike a photograph to say much about rounding."""
+    rng, (_, height, width) = np.random.default_rng(0), crop.input_shape
+
+    def blotches(cells: int) -> NDArray[np.float64]:
+        colours = 128 + rng.normal(0, 40, (cells, cells, 1)) + rng.normal(0, 15, (cells, cells, 3))
+        coarse = Image.fromarray(colours.clip(0, 255).astype(np.uint8))
+        return (np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC)) - 128.0) * (3 / cells) ** 0.7
+
+    pictures = [128 + sum(blotches(cells) for cells in (3, 9, 27, 81)) for _ in range(count)]
+    return to_pixel_values([np.clip(picture, 0, 255).astype(np.uint8) for picture in pictures], crop)

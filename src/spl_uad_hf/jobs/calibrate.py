@@ -37,8 +37,8 @@ from spl_uad_hf.inference.scoring import is_main_process, score_rows
 from spl_uad_hf.labels import FAMILIES, LABELS, LIVE, VALIDATION
 from spl_uad_hf.media.crops import crop_face, crop_region, to_pixel_values
 from spl_uad_hf.storage import atomic_folder, require_empty
-from spl_uad_hf.training.cues.catalogue import CUES
-from spl_uad_hf.training.scenes import cut_scene
+from spl_uad_hf.training.caa.canvas import cut_scene
+from spl_uad_hf.training.caa.catalogue import CUES
 
 logger = logging.getLogger(__name__)
 

@@ -106,18 +106,18 @@ class Faces:
     """A batch of faces, which passes through each trunk once. Training's subclass reads that pass from a cache."""
 
     def __init__(self, pixel_values: Tensor) -> None:
-        self.pixel_values = pixel_values
+        self._pixel_values = pixel_values
         self._passed: dict[str, Features] = {}
 
     def __len__(self) -> int:
-        return len(self.pixel_values)
+        return len(self._pixel_values)
 
     def through(self, trunk: Trunk, with_plain: bool = False, rows: Tensor | None = None) -> Features:
         """Return what a trunk gives for these rows, by default for all."""
         if rows is not None:
-            return trunk(self.pixel_values[rows], with_plain)
+            return trunk(self._pixel_values[rows], with_plain)
         if (name := trunk.name(with_plain)) not in self._passed:
-            self._passed[name] = trunk(self.pixel_values, with_plain)
+            self._passed[name] = trunk(self._pixel_values, with_plain)
         return self._passed[name]
 
 

@@ -17,7 +17,7 @@ from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.labels import FAMILIES, PHYSICAL
 from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.media.quality import QualityLimits
-from spl_uad_hf.model.adapter.tuner import BRANCHES, PromptedTower, known_family
+from spl_uad_hf.model.adapter import BRANCHES, PromptedTower, known_family
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.backbones.base import Backbone, ImageTower
 from spl_uad_hf.model.blocks import Trace
@@ -153,9 +153,9 @@ class SPLUADModel(PretrainedDetector):
             config.output_attentions if output_attentions is None else output_attentions,
         )
         traced = {}
-        if trace.output_hidden_states or trace.output_attentions:
+        if isinstance(pixel_values, Tensor) and (trace.output_hidden_states or trace.output_attentions):
             branch = branches[known_family(spl_branch)]
-            traced[spl_branch] = branch(branch.trunk(faces.pixel_values, with_plain, trace), trace)
+            traced[spl_branch] = branch(branch.trunk(pixel_values, with_plain, trace), trace)
         rest = {family: branch for family, branch in branches.items() if family not in traced}
         outputs = traced | self._run(rest, faces, with_plain, apart=targets is not None)
 

@@ -20,8 +20,8 @@ from spl_uad_hf.hub.card import copy_card, write_card
 from spl_uad_hf.hub.export import refuse_export
 from spl_uad_hf.hub.folder import Record, read_record, record_for_weights, write_record
 from spl_uad_hf.hub.upload import upload_model
-from spl_uad_hf.model.adapter import files
-from spl_uad_hf.model.adapter.tuner import BRANCHES
+from spl_uad_hf.model import adapter
+from spl_uad_hf.model.adapter import BRANCHES
 from spl_uad_hf.model.architecture import values_of
 from spl_uad_hf.model.backbones import (
     DEFAULT_BACKBONE,
@@ -83,7 +83,7 @@ class PretrainedDetector(PreTrainedModel):
     @property
     def weights_digest(self) -> str:
         """Of the active adapter's weights, as they are now."""
-        return files.adapter_digest(self.encoder)
+        return adapter.adapter_digest(self.encoder)
 
     @property
     def record(self) -> Record | None:
@@ -180,14 +180,14 @@ class PretrainedDetector(PreTrainedModel):
         # transformers' own upload would be public, and would come before the processor and the card are written.
         repo_id = kwargs.pop("repo_id", folder.name) if kwargs.pop("push_to_hub", False) else None
         record = self._update_record()
-        state = files.checkpoint_state(self, kwargs.pop("state_dict", None))
+        state = adapter.checkpoint_state(self, kwargs.pop("state_dict", None))
         # Under the names that the modules have now: transformers' renaming does not see through the wrappers.
         kwargs["save_original_format"] = False
         with quiet_transformers():
             super().save_pretrained(folder, is_main_process=is_main_process, state_dict=state, **kwargs)
         if not is_main_process:
             return
-        files.store_float32_config(folder / layout.CONFIG_FILE)
+        adapter.store_float32_config(folder / layout.CONFIG_FILE)
         SPLUADImageProcessor.from_settings(self.crop, self.quality).save_pretrained(folder)
         layout.write_auto_map(folder)
         self.save_adapter(folder / layout.ADAPTER_FOLDER)
@@ -213,14 +213,14 @@ class PretrainedDetector(PreTrainedModel):
     def save_adapter(self, folder: str | os.PathLike[str]) -> None:
         """Write the active adapter alone, as `PeftModel.from_pretrained` and `from_pretrained` read it."""
         record = self._update_record()
-        files.save_adapter(self.encoder, Path(folder))
+        adapter.save_adapter(self.encoder, Path(folder))
         self._write_papers(Path(folder), record)
 
     def load_adapter(self, source: str | os.PathLike[str], adapter_name: str, is_trainable: bool = False) -> None:
         """Add another model's adapter to this backbone. `set_adapter` then switches to it, threshold included."""
         folder = layout.resolve_model(source)
         folder = folder / layout.ADAPTER_FOLDER if (folder / layout.CONFIG_FILE).exists() else folder
-        files.add_adapter(self.encoder, folder, adapter_name, is_trainable)
+        adapter.add_adapter(self.encoder, folder, adapter_name, is_trainable)
         self._records[adapter_name] = read_record(folder)
 
     add_adapter = _refuse_other_adapter
@@ -233,14 +233,14 @@ class PretrainedDetector(PreTrainedModel):
 
     def set_adapter(self, adapter_name: str) -> None:
         """Make one of the loaded adapters the active one."""
-        files.activate(self.encoder, adapter_name)
+        adapter.activate(self.encoder, adapter_name)
 
     def disable_adapters(self) -> None:
         """Make `encoder` the plain backbone, until `enable_adapters`. Meanwhile the model gives no score."""
-        files.set_enabled(self.encoder, False)
+        adapter.set_enabled(self.encoder, False)
 
     def enable_adapters(self) -> None:
-        files.set_enabled(self.encoder, True)
+        adapter.set_enabled(self.encoder, True)
 
     def _update_record(self) -> Record:
         """Return the record of the weights as they are now. If they have changed, the threshold no longer holds."""
@@ -287,11 +287,13 @@ class PretrainedDetector(PreTrainedModel):
                 f"{folder} holds an adapter, which is opened without {', '.join(unknown)}. Check the name, "
                 "or save the whole model with save_pretrained, and open that."
             )
-        adapter = files.read_adapter_config(folder)
-        if name := backbone or adapter.backbone_name:
+        stored = adapter.read_adapter_config(folder)
+        if name := backbone or stored.backbone_name:
             encoder = load_backbone(os.fspath(name), attention, **hub_options)
         elif (folder.parent / layout.CONFIG_FILE).exists():
-            encoder = files.without_adapters(cls.from_pretrained(folder.parent, attn_implementation=attention).encoder)
+            encoder = adapter.without_adapters(
+                cls.from_pretrained(folder.parent, attn_implementation=attention).encoder
+            )
         else:
             raise ModelError(
                 f"The adapter in {folder} was trained on a local backbone, whose path it does not store. "
@@ -299,8 +301,8 @@ class PretrainedDetector(PreTrainedModel):
             )
         if dtype not in (None, "auto"):
             encoder.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
-        model = cls._around(encoder, adapter)
-        files.load_adapter_weights(encoder, folder)
+        model = cls._around(encoder, stored)
+        adapter.load_adapter_weights(encoder, folder)
         return model.to(device)
 
 

@@ -11,8 +11,8 @@ from spl_uad_hf.labels import ATTACK, FAMILIES, LABELS
 from spl_uad_hf.model.architecture import Architecture, values_of
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.descriptions import load_descriptions
+from spl_uad_hf.training.caa.catalogue import CUES, Cue
 from spl_uad_hf.training.classes import with_classes_from
-from spl_uad_hf.training.cues.catalogue import CUES, Cue
 from spl_uad_hf.training.settings import TrainingSettings
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from spl_uad_hf.errors import TrainingError
 from spl_uad_hf.hub import folder as layout
 from spl_uad_hf.hub.card import place_card
-from spl_uad_hf.model.adapter import files
+from spl_uad_hf.model import adapter
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.storage import atomic_file, atomic_folder, clear_leftovers, move_content
 
@@ -94,7 +94,7 @@ def save_checkpoint(
     }
     try:
         with atomic_folder(target) as folder:
-            files.save_adapter(model.encoder, folder)
+            adapter.save_adapter(model.encoder, folder)
             save_file(moments, folder / OPTIMIZER_FILE)
             save_file(progress.best, folder / BEST_FILE)
             (folder / STATE_FILE).write_text(
@@ -122,7 +122,7 @@ def load_checkpoint(
     del state["format_version"]
     _require_same(folder, state["identity"], identity)
     try:
-        files.load_adapter_weights(model.encoder, folder)
+        adapter.load_adapter_weights(model.encoder, folder)
         moments: dict[int, dict[str, Tensor]] = {}
         # Read and not mapped: Windows and NFS cannot remove a checkpoint that is still mapped.
         for key, tensor in load((folder / OPTIMIZER_FILE).read_bytes()).items():

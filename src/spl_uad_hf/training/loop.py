@@ -1,25 +1,28 @@
-"""The one training loop, for one process or many."""
+"""The one training loop, for one process or many, and the loss of a step with the hardest simulated attacks mined."""
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from accelerate import Accelerator
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from spl_uad_hf.errors import TrainingError
+from spl_uad_hf.errors import SettingsError, TrainingError
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.model.adapter.files import adapter_state, set_adapter_state
+from spl_uad_hf.labels import FAMILIES
+from spl_uad_hf.model.adapter import adapter_state, set_adapter_state
+from spl_uad_hf.model.branch import Branch
+from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.progress import seconds_between_updates
-from spl_uad_hf.training.batches import Part, Parts
+from spl_uad_hf.training.batches import Part, Parts, Sample
 from spl_uad_hf.training.checkpoints import Progress, load_checkpoint, resume_hint, save_checkpoint
-from spl_uad_hf.training.frozen import CachedFaces
-from spl_uad_hf.training.objective import Objective
+from spl_uad_hf.training.feature_cache import CachedFaces, FeatureCache
 from spl_uad_hf.training.settings import TrainingSettings
 from spl_uad_hf.training.validation import Validation
 
@@ -28,6 +31,47 @@ STATISTICS_FACES = 192  # The readout is standardised on this many faces.
 GPU_WORKERS = 4
 
 logger = logging.getLogger(__name__)
+
+
+class Objective(nn.Module):
+    """What Accelerate wraps, so that mining and the loss count as one pass.
+
+    Args:
+        model: The model in training.
+        families: Those whose branch learns.
+        cache: Of frozen features.
+    """
+
+    def __init__(self, model: SPLUADModel, families: Sequence[str], cache: FeatureCache | None) -> None:
+        super().__init__()
+        self.model, self.families, self.cache = model, families, cache
+
+    def forward(self, part: Part) -> Tensor:
+        """Return this part's share of the step's mean loss."""
+        model, branches = self.model, self.model.branches(self.families)
+        faces = CachedFaces([], model.device, self.cache)
+        samples = part.real + self._hardest(part.candidates, branches, faces)
+        labels, families, types = torch.tensor([sample[1:] for sample in samples], device=model.device).T
+        faces = faces.others([sample.face for sample in samples])
+        loss = model(faces, labels, families, types=types, branches=branches, loss_only=True).loss
+        return loss * len(samples) / part.step_size
+
+    @torch.no_grad()
+    def _hardest(
+        self, candidates: list[list[Sample]], branches: Mapping[str, Branch], faces: CachedFaces
+    ) -> list[Sample]:
+        """Return, of each face's candidates, the one that its family's branch finds most live."""
+        hardest = []
+        for family, branch in branches.items():
+            column = FAMILIES.index(family)
+            groups = [group for group in candidates if group[0].family == column]
+            choices = [0] * len(groups)
+            if groups and len(groups[0]) > 1:
+                own = faces.others([sample.face for group in groups for sample in group])
+                log_odds = self.model(own, return_dict=True, branches={family: branch}).branch_logits[:, column]
+                choices = log_odds.view(len(groups), -1).argmin(-1).tolist()
+            hardest += [group[choice] for group, choice in zip(groups, choices, strict=True)]
+        return hardest
 
 
 class Loop:
@@ -179,3 +223,18 @@ def learning_rate(settings: TrainingSettings, step: int, num_steps: int) -> floa
     if settings.lr_scheduler_type == "constant":
         return settings.learning_rate
     return settings.learning_rate * (1 + math.cos(math.pi * (step - warmup) / (num_steps - warmup))) / 2
+
+
+def choose_precision(wanted: str, device: torch.device) -> str:
+    """Return Accelerate's name of a mixed precision. Where bfloat16 is emulated, it is many times slower."""
+    if wanted == "fp16" and device.type == "cpu":
+        raise SettingsError("mixed_precision fp16 needs a GPU. Choose auto, no or bf16.")
+    if wanted != "auto":
+        return wanted
+    if device.type == "cuda":
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return "bf16"
+        has_tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0)
+        return "fp16" if has_tensor_cores else "no"
+    capabilities = torch.cpu.get_capabilities()
+    return "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "no"

@@ -17,7 +17,7 @@ from spl_uad_hf.labels import LABELS
 from spl_uad_hf.model.architecture import Architecture, values_of
 from spl_uad_hf.training.building import Start
 from spl_uad_hf.training.checkpoints import Progress
-from spl_uad_hf.training.frozen import fingerprint
+from spl_uad_hf.training.feature_cache import fingerprint
 from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings, recipe_names
 
 LOCAL = "local"

@@ -33,7 +33,7 @@ from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.backbones import check_backbone
 from spl_uad_hf.model.descriptions import load_descriptions
 from spl_uad_hf.storage import output_path
-from spl_uad_hf.training.batches import Parts
+from spl_uad_hf.training.batches import BalancedSampler, Parts
 from spl_uad_hf.training.building import build_model
 from spl_uad_hf.training.checkpoints import (
     LOGS_FOLDER,
@@ -44,12 +44,9 @@ from spl_uad_hf.training.checkpoints import (
     stored_identity,
 )
 from spl_uad_hf.training.classes import rows_to_learn_from, with_public_names, with_types_of
-from spl_uad_hf.training.frozen import FeatureCache
-from spl_uad_hf.training.hardware import choose_precision
-from spl_uad_hf.training.loop import Loop
-from spl_uad_hf.training.objective import Objective
+from spl_uad_hf.training.feature_cache import FeatureCache
+from spl_uad_hf.training.loop import Loop, Objective, choose_precision
 from spl_uad_hf.training.record import run_identity, training_record
-from spl_uad_hf.training.sampler import BalancedSampler
 from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings
 from spl_uad_hf.training.validation import Validation
 

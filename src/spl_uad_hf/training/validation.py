@@ -15,7 +15,7 @@ from spl_uad_hf.inference.scoring import score_rows
 from spl_uad_hf.labels import LABELS, LIVE
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.training.building import Start
-from spl_uad_hf.training.frozen import FeatureCache, TrainingRuntime
+from spl_uad_hf.training.feature_cache import FeatureCache, TrainingRuntime
 from spl_uad_hf.verdicts import Presentation
 
 logger = logging.getLogger(__name__)

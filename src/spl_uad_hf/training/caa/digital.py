@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 
 from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.training.cues.canvas import Canvas, Pixels, blur, mix, resample, resize
-from spl_uad_hf.training.scenes import cut_scene
+from spl_uad_hf.training.caa.canvas import Canvas, Pixels, blur, cut_scene, mix, resample, resize
 
 # Centre and half axes, in shares of the face's box.
 _Ellipse = tuple[float, float, float, float]

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from spl_uad_hf.labels import DIGITAL, PHYSICAL
 from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.training.cues import digital, physical
-from spl_uad_hf.training.cues.canvas import Canvas, Pixels, to_bytes
-from spl_uad_hf.training.scenes import Scene
+from spl_uad_hf.training.caa import digital, physical
+from spl_uad_hf.training.caa.canvas import Canvas, Pixels, Scene, to_bytes
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 import cv2
 import numpy as np
 
-from spl_uad_hf.training.cues.canvas import Canvas, Pixels, blur, mix, resize
-from spl_uad_hf.training.scenes import centred_region, cut_scene
+from spl_uad_hf.training.caa.canvas import Canvas, Pixels, blur, centred_region, cut_scene, mix, resize
 
 
 def printed(canvas: Canvas) -> Pixels:

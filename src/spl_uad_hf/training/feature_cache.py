@@ -113,14 +113,14 @@ class CachedFaces(Faces):
         keys, chunk = list(missing), CPU_CHUNK if self.device.type == "cpu" else len(views)
         for start in range(0, len(keys), chunk):
             own = keys[start : start + chunk]
-            computed = trunk(self._pixel_values([missing[key] for key in own], trunk), with_plain)
+            computed = trunk(self._normalised([missing[key] for key in own], trunk), with_plain)
             for row, key in enumerate(own):
                 features = {part: tensor[row] for part, tensor in computed.items()}
                 known[key, name] = cache.put(key, name, features) if cache else features
         found = [known[view.key, name] for view in views]
         return {part: torch.stack([each[part] for each in found]).to(self.device, torch.float32) for part in found[0]}
 
-    def _pixel_values(self, arrays: Sequence[NDArray[Any]], trunk: Trunk) -> Tensor:
+    def _normalised(self, arrays: Sequence[NDArray[Any]], trunk: Trunk) -> Tensor:
         pixels = torch.from_numpy(np.stack(arrays)).to(self.device)
         if pixels.is_floating_point():
             return pixels
@@ -139,7 +139,7 @@ class TrainingRuntime:
     @torch.no_grad()
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
         faces = CachedFaces(list(map(pixel_face, pixel_values)), self._model.device, self._cache)
-        return self._model(faces).branch_logits.cpu().numpy()
+        return self._model(faces, return_dict=True).branch_logits.cpu().numpy()
 
 
 def pixel_face(pixels: NDArray[np.float32]) -> Face:
