@@ -1,9 +1,9 @@
 """Time and peak memory of `load_faces` as a dataset grows.
 
-    python benchmarks/preparation.py [--sizes 5000 50000] [--face_search]
+    python benchmarks/preparation.py [--sizes 5000 50000]
 
-The pictures are made up: 32 x 32 pixels of noise, ten to a subject. They are read as crops unless `--face_search`
-is given, so the figures show the cost of listing, hashing, decoding, caching, carving and writing the rows.
+The pictures are made up: 32 x 32 pixels of noise, ten to a subject. The face finder has little to do in
+them, so the figures show mostly the cost of listing, hashing, decoding, caching, carving and writing the rows.
 Each size is loaded twice, with an empty cache and then a full one, each time in a new process.
 """
 
@@ -37,12 +37,12 @@ def write_dataset(folder: Path, size: int) -> Path:
     return manifest
 
 
-def measure(manifest: Path, cropped: bool) -> tuple[int, float, float]:
+def measure(manifest: Path) -> tuple[int, float, float]:
     """Return the readable rows, the seconds without the imports, and this process's peak memory in MB."""
     from spl_uad_hf import load_faces
 
     start = time.perf_counter()
-    splits = load_faces(manifest, cropped=cropped, cache_dir=manifest.parent / "cache")
+    splits = load_faces(manifest, cache_dir=manifest.parent / "cache")
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     return sum(error is None for rows in splits.values() for error in rows["error"]), seconds, peak
@@ -51,7 +51,6 @@ def measure(manifest: Path, cropped: bool) -> tuple[int, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sizes", type=int, nargs="+", default=[5_000, 50_000])
-    parser.add_argument("--face_search", action="store_true", help="Look for faces too")
     arguments = parser.parse_args()
     print("| Pictures | Cache | Seconds | ms a picture | Peak memory (MB) |\n|---:|---|---:|---:|---:|", flush=True)
     for size in arguments.sizes:
@@ -59,7 +58,7 @@ def main() -> None:
             manifest = write_dataset(Path(folder), size)
             for cache in ("empty", "full"):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    rows, seconds, peak = process.submit(measure, manifest, not arguments.face_search).result()
+                    rows, seconds, peak = process.submit(measure, manifest).result()
                 print(f"| {rows:,} | {cache} | {seconds:.1f} | {1000 * seconds / size:.2f} | {peak:.0f} |", flush=True)
 
 

@@ -1,6 +1,7 @@
-"""Keep users' text plain text, in a terminal and in a spreadsheet."""
+"""Text for a terminal, a log file and a spreadsheet: users' text stays plain, and progress stays short."""
 
 import re
+import sys
 
 # A spreadsheet runs a cell that starts with one of the first four, unless an apostrophe stands before it.
 FORMULA_START = "[=+@'-]"
@@ -16,3 +17,7 @@ def plain_text(text: str) -> str:
 def spreadsheet_cell(text: str) -> str:
     """Return text that a spreadsheet shows and does not run."""
     return re.sub(f"^({FORMULA_START})", r"'\1", plain_text(text))
+
+
+def seconds_between_updates() -> float:
+    return 0.1 if sys.stderr.isatty() else 10  # A log file gains a line with each update of a progress bar.

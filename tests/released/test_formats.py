@@ -85,4 +85,4 @@ def test_a_run_of_format_2_goes_on_with_its_own_split_and_classes(tmp_path, caps
     data, folder = write_format_2_data(tmp_path / "data"), shutil.copytree(HERE / "format_2/run", tmp_path / "run")
     assert resume(data, folder, "--seed=1") == 2
     assert "seed 0, not 1" in capsys.readouterr().err
-    assert_finished_as_begun("format_2", data, folder, [])
+    assert_finished_as_begun("format_2", data, folder, ["--face_detector=haar"])

@@ -75,7 +75,7 @@ def test_a_type_from_a_folder_is_learnt_and_its_name_leaves_no_trace(quick_train
         sizes = {"train/live": 8, f"train/digital/{name}": 20, "train/digital/dan_jones": 2, "train/physical/print": 2}
         data = write_folders(tmp_path / name, sizes | {"val/live": 2, f"val/digital/{name}": 2})
         with caplog.at_level(logging.INFO, "spl_uad_hf"):
-            model = quick_train(run, load_faces(data, cropped=True), cue_share=0, max_steps=1)
+            model = quick_train(run, load_faces(data, face_detector="haar"), cue_share=0, max_steps=1)
     assert "unnamed_1" in model.branch("digital").types
     assert model.record["data"]["train"]["attack_types"] == {"unnamed_1": 20, "other": 2, "print": 2}
     assert list(model.record["calibration"]["metrics"]["apcer_by_type"]) == ["unnamed_1"]
@@ -83,7 +83,7 @@ def test_a_type_from_a_folder_is_learnt_and_its_name_leaves_no_trace(quick_train
     assert not re.search(b"alice|jones", stored_text(tmp_path / "first"))
     assert_same_weights(tmp_path / "first", tmp_path / "second")
 
-    tuned = quick_train("tuned", load_faces(data, cropped=True), init_from=tmp_path / "first", max_steps=1)
+    tuned = quick_train("tuned", load_faces(data, face_detector="haar"), init_from=tmp_path / "first", max_steps=1)
     assert tuned.record["data"]["train"]["attack_types"] == {"other": 22, "print": 2}
 
 
@@ -128,3 +128,19 @@ def test_a_listed_box_says_which_face_is_meant(quick_train, tmp_path):
         quick_train(data=unboxed)
     holding_a_photo(tmp_path / "b", boxed, ["physical"], box="388,92,72,72")
     assert quick_train(data=boxed, max_steps=1).record["data"]["train"]["labels"] == {"live": 4, "physical": 1}
+
+
+def test_a_picture_with_no_face_teaches_nothing_without_a_box(quick_train, tmp_path, caplog):
+    manifest = write_toy_manifest(tmp_path / "data", {"train": 8, "validation": 4})
+    write_picture(tmp_path / "data/wall.png", np.full((144, 144, 3), 200, np.uint8))
+    with manifest.open("a") as file:
+        file.write("wall.png,live,,nobody,train,,,,\nwall.png,live,,nobody,train,24,24,96,96\n")
+    assert quick_train(data=manifest, max_steps=1).record["data"]["train"]["labels"]["live"] == 4 + 1
+    assert "1 live and 0 attack files show no face" in caplog.text
+
+
+def test_rows_that_an_earlier_release_saved_train_and_publish_no_name(quick_train, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPL_UAD_FACE_DETECTOR", "haar")
+    data = [write_toy_manifest(tmp_path / name, {"train": 4, "validation": 4}) for name in ("ann_home", "bob_home")]
+    saved = load_faces(data).remove_columns(["private", "box_listed", "examination"])
+    assert quick_train(data=saved, max_steps=1).record["data"]["train"]["sources"] == {"source_1": 4, "source_2": 4}

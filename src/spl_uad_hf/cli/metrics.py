@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from spl_uad_hf.cli.rate_tables import print_metrics
     from spl_uad_hf.evaluation.measuring import measure_file
-    from spl_uad_hf.evaluation.results import to_json
+    from spl_uad_hf.evaluation.score_files import to_json
 
     metrics = measure_file(
         options.scores,

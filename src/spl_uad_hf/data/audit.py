@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from datasets import Dataset, DatasetDict
 
-from spl_uad_hf.data.examining import CLAMPED, DISCARDED
+from spl_uad_hf.data.face_cache import CLAMPED, DISCARDED
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import LABELS, LIVE, TRAIN
 

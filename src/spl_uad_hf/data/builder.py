@@ -10,7 +10,7 @@ from typing import Any
 import datasets
 from datasets import ClassLabel, Dataset, Features, Image, List, Value
 
-from spl_uad_hf.data.preparing import Sample
+from spl_uad_hf.data.face_cache import Sample
 from spl_uad_hf.labels import LABELS
 
 FINDINGS = Features(

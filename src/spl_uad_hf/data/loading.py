@@ -9,11 +9,10 @@ from typing import Any
 from datasets import Dataset, DatasetDict
 
 from spl_uad_hf.data.builder import FEATURES, FaceBuilder
-from spl_uad_hf.data.cache import cache_folder
+from spl_uad_hf.data.face_cache import Sample, cache_folder, prepare
 from spl_uad_hf.data.layouts.base import has_video_suffix
 from spl_uad_hf.data.listing import Entry, Listing, label_entries
 from spl_uad_hf.data.options import DataOptions
-from spl_uad_hf.data.preparing import Sample, prepare
 from spl_uad_hf.data.readers import Data, list_data
 from spl_uad_hf.data.splitting import Candidate, Stratum, carve
 from spl_uad_hf.errors import DataError

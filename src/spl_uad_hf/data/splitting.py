@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from spl_uad_hf.data.cache import short_hash
+from spl_uad_hf.data.face_cache import short_hash
 from spl_uad_hf.labels import LIVE
 
 _LINKS = ("digest", "subject", "video", "group")

@@ -15,7 +15,7 @@ from spl_uad_hf.inference.runtimes import Runtime
 from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
 from spl_uad_hf.media.gate import Examination, Still, admit
-from spl_uad_hf.progress import seconds_between_updates
+from spl_uad_hf.text import seconds_between_updates
 from spl_uad_hf.verdicts import Presentation, ScoredFrame
 
 if TYPE_CHECKING:

@@ -14,8 +14,7 @@ from spl_uad_hf.data.rows import examined_stills
 from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.evaluation.report import render_report
-from spl_uad_hf.evaluation.results import check_output_dir, write_results
-from spl_uad_hf.evaluation.score_files import average_by_video, require_videos
+from spl_uad_hf.evaluation.score_files import average_by_video, check_output_dir, require_videos, write_results
 from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems
 from spl_uad_hf.fusion import THRESHOLD
 from spl_uad_hf.hub.folder import ROLES, STARTER, read_seen

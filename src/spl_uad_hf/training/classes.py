@@ -16,6 +16,7 @@ MAX_NEW_CLASSES = 8  # For each family. Every class costs a pass of the text tow
 MAX_NAME_BYTES = 32  # So that a name's sentence fits any text tower.
 
 _CROWDED = "show several faces, of which the label may mean any"
+_EMPTY = "show no face that was found"
 
 logger = logging.getLogger(__name__)
 
@@ -23,10 +24,11 @@ logger = logging.getLogger(__name__)
 def rows_to_learn_from(rows: Dataset) -> list[int]:
     """Return the rows whose label surely belongs to their face: a live person may be holding the attack."""
     kept, left_out, labels = [], Counter[tuple[str, str]](), set()
-    for index, row in enumerate(rows.select_columns(["label", "frames"])):
+    for index, row in enumerate(rows.select_columns(["label", "frames", "face_found", "box_listed"])):
         kind = LIVE if LABELS[row["label"]] == LIVE else "attack"
-        if any(len(frame["boxes"]) > 1 for frame in row["frames"]):
-            left_out[_CROWDED, kind] += 1
+        is_crowded = any(len(frame["boxes"]) > 1 for frame in row["frames"])
+        if not row["box_listed"] and (is_crowded or not row["face_found"]):
+            left_out[_CROWDED if is_crowded else _EMPTY, kind] += 1
         else:
             kept.append(index)
             labels.add(kind)
@@ -86,10 +88,6 @@ def with_types_of(rows: Dataset, descriptions: Descriptions) -> Dataset:
     """Return the rows with no attack types but these classes, so that they give no others."""
     others = set(rows["attack_type"]) - _class_names(descriptions)
     return _renamed(rows, "attack_type", dict.fromkeys(others, OTHER))
-
-
-def public_types(rows: Dataset, descriptions: Descriptions) -> list[str | None]:
-    return list(rows["attack_type"])
 
 
 def _class_names(descriptions: Descriptions) -> set[str]:

@@ -19,7 +19,7 @@ from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.model.adapter import adapter_state, set_adapter_state
 from spl_uad_hf.model.branch import Branch
 from spl_uad_hf.model.modeling import SPLUADModel
-from spl_uad_hf.progress import seconds_between_updates
+from spl_uad_hf.text import seconds_between_updates
 from spl_uad_hf.training.batches import Part, Parts, Sample
 from spl_uad_hf.training.checkpoints import Progress, load_checkpoint, resume_hint, save_checkpoint
 from spl_uad_hf.training.feature_cache import CachedFaces, FeatureCache

@@ -59,7 +59,7 @@ def run_identity(settings: TrainingSettings, start: Start, splits: DatasetDict) 
 
 def _boxes(batch: dict[str, list[Any]]) -> str:
     boxes = [[frame["boxes"] for frame in frames] for frames in batch["frames"]]
-    return fingerprint(boxes, batch["face_found"], batch.get("box_listed"))
+    return fingerprint(boxes, batch["face_found"], batch["box_listed"])
 
 
 def training_record(

@@ -18,11 +18,10 @@ import pyarrow.compute as pc
 from datasets import ClassLabel, Dataset, DatasetDict, Image, Video
 
 from spl_uad_hf.data.builder import FINDINGS
-from spl_uad_hf.data.cache import cache_folder
+from spl_uad_hf.data.face_cache import cache_folder, file_signature
 from spl_uad_hf.data.layouts.base import choose_protocol
 from spl_uad_hf.data.listing import Entry, Listing
 from spl_uad_hf.data.options import DataOptions
-from spl_uad_hf.data.preparing import file_signature
 from spl_uad_hf.data.readers.manifests import COLUMNS, table_entries
 from spl_uad_hf.data.tables import column_name
 from spl_uad_hf.errors import DataError
@@ -204,10 +203,12 @@ def _list_rows(rows: Dataset, columns: dict[str, str], split: str | None, split_
 def _as_loaded(entry: Entry, row: dict[str, Any]) -> Entry:
     # Rows that do not say where their names came from may have them from paths.
     private, file, digest = tuple(row.pop("private", ("attack_type", "source"))), row.pop("file"), row.pop("digest")
-    findings = json.dumps({name: value for name, value in row.items() if value is not None})
+    # Rows that an earlier release saved lack what the gate needs, so their files are examined again.
+    findings = {name: value for name, value in row.items() if value is not None}
+    examined = (digest, json.dumps(findings)) if row.keys() >= FINDINGS.keys() else None
     group = entry.attack_type if "attack_type" in private and not entry.subject else None
     group = None if parse_attack_type(group or "") else group
-    return entry._replace(file=file, private=private, group=group, examined=(digest, findings))
+    return entry._replace(file=file, private=private, group=group, examined=examined)
 
 
 def _texts(rows: Dataset, column: str) -> Iterator[str]:

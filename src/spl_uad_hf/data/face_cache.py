@@ -1,33 +1,168 @@
-"""Examine many files on every core, each at most once."""
+"""Find the faces of many files as prediction does, on every core, and never twice for the same content."""
 
 import hashlib
 import json
 import os
+import sqlite3
 import stat
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
+import datasets
+import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
+from PIL import Image
 from tqdm.auto import tqdm
 
-from spl_uad_hf.data.cache import FileCache, cache_folder, open_cache, short_hash
-from spl_uad_hf.data.examining import Findings, examine_file
 from spl_uad_hf.data.listing import Entry, ListedBox, Listing
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.rows import Search
-from spl_uad_hf.errors import MediaError
+from spl_uad_hf.errors import DataError, MediaError
+from spl_uad_hf.media.boxes import Box, clamp_box, whole_picture
+from spl_uad_hf.media.crops import crop_region
 from spl_uad_hf.media.faces import FaceFinder, choose_detector
 from spl_uad_hf.media.files import is_video
-from spl_uad_hf.media.pictures import describe_picture
+from spl_uad_hf.media.gate import Framing, Still, examine
+from spl_uad_hf.media.pictures import describe_picture, read_picture
 from spl_uad_hf.media.videos import MAX_VIDEO_BYTES, read_frames
-from spl_uad_hf.progress import seconds_between_updates
+from spl_uad_hf.storage import atomic_file, private_folder
+from spl_uad_hf.text import seconds_between_updates
 
+FORMAT_VERSION = 1  # Of the folder. Findings are retired by their key, so that no folder is left behind unclosed.
+_SECONDS_BETWEEN_WRITES = 1.0
+_SECONDS_TO_WAIT_FOR_OTHERS = 120.0
+VIDEO = "video"
+CLAMPED = "clamped"
+DISCARDED = "discarded"
+KEPT_FACE_WIDTHS = 9  # Of a video's frame: the face, and four widths on each side.
 _QUEUED_PER_WORKER = 8
+
+
+def cache_folder(options: DataOptions) -> Path:
+    """Return the folder of frames, embedded files and rows, which its owner alone can enter."""
+    base = Path(options.cache_dir or Path(datasets.config.HF_DATASETS_CACHE) / "spl_uad_hf")
+    return private_folder(base.expanduser().absolute() / f"v{FORMAT_VERSION}")
+
+
+def short_hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+class FileCache:
+    """Strings by key, in an SQLite file that threads and processes may share."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._lock = threading.RLock()
+        self._unwritten: dict[str, str] = {}
+        self._written_at = time.monotonic()
+
+    def get(self, key: str) -> str | None:
+        with self._lock:
+            if key in self._unwritten:
+                return self._unwritten[key]
+            found = self._connection.execute("SELECT value FROM known WHERE key = ?", (key,)).fetchall()
+        return found[0][0] if found else None
+
+    def put(self, key: str, value: str) -> None:
+        with self._lock:
+            self._unwritten[key] = value
+            if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+                self.flush()
+
+    def flush(self) -> None:
+        with self._lock, self._connection:
+            self._connection.executemany("REPLACE INTO known VALUES (?, ?)", self._unwritten.items())
+            self._unwritten.clear()
+            self._written_at = time.monotonic()
+
+
+@contextmanager
+def open_cache(folder: Path) -> Iterator[FileCache]:
+    """Open the cache, and keep what was learnt even when the block is interrupted."""
+    path = folder / "files.sqlite"
+    try:
+        with closing(
+            sqlite3.connect(path, timeout=_SECONDS_TO_WAIT_FOR_OTHERS, check_same_thread=False)
+        ) as connection:
+            connection.execute("CREATE TABLE IF NOT EXISTS known (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID")
+            cache = FileCache(connection)
+            try:
+                yield cache
+            finally:
+                cache.flush()
+    except sqlite3.Error as error:
+        raise DataError(
+            f"The cache {path} cannot be used: {error}. Delete it, or choose another --cache_dir."
+        ) from error
+
+
+class StoredFrame(TypedDict):
+    """Where a frame's pixels are (None for the listed file itself), the scene in them, and its faces in that."""
+
+    file: str | None
+    scene: Box
+    boxes: list[Box]
+
+
+class Findings(TypedDict, total=False):
+    """The columns of a row that come from its file's content."""
+
+    face_found: bool
+    box_listed: bool
+    examination: str
+    error: str
+    box_repair: str | None
+    format: str
+    width: int
+    height: int
+    frames: list[StoredFrame]
+
+
+def examine_file(file: Path, search: Search, finder: FaceFinder, frames_folder: Path) -> Findings:
+    """Find a file's faces, and keep a video's frames in `frames_folder`. `search.box` is as listed."""
+    header = None if is_video(file) else describe_picture(file)
+    with_face, without = list[StoredFrame](), list[StoredFrame]()
+    for number, picture in enumerate([read_picture(file)] if header else read_frames(file, search.num_frames)):
+        box = clamp_box(search.box, picture) if search.box else None
+        found = examine(Still(picture), Framing(box, search.cropped), finder)
+        scene, pixels = found.scene, found.scene.cut(picture)
+        listed = box and clamp_box(box.shifted(-scene.x, -scene.y), pixels)
+        boxes = [face for face, _ in found.faces] or [listed or whole_picture(pixels)]
+        frame = StoredFrame(file=None, scene=scene, boxes=boxes)
+        if not header and (found.faces or not with_face):
+            frame = _keep_frame(pixels, boxes, frames_folder / f"{number}.png")
+        (with_face if found.faces else without).append(frame)
+    is_moved = box and search.box and any(abs(kept - given) > 1 for kept, given in zip(box, search.box, strict=True))
+    is_one_picture = header and header.num_pictures == 1
+    return Findings(
+        face_found=len(with_face) >= len(without),
+        box_listed=bool(box),
+        box_repair=CLAMPED if is_moved else None if box or search.box is None else DISCARDED,
+        format=header.format if header else VIDEO,
+        width=picture.shape[1],
+        height=picture.shape[0],
+        examination=json.dumps({"found": found} if is_one_picture else {"search": search._replace(box=box)}),
+        frames=with_face or without,
+    )
+
+
+def _keep_frame(picture: NDArray[np.uint8], faces: list[Box], target: Path) -> StoredFrame:
+    regions = faces + [crop_region(picture, face, KEPT_FACE_WIDTHS) for face in faces]
+    left, top = min(region.x for region in regions), min(region.y for region in regions)
+    right = max(region.x + region.width for region in regions)
+    bottom = max(region.y + region.height for region in regions)
+    with atomic_file(target) as partial:
+        Image.fromarray(picture[top:bottom, left:right]).save(partial, "PNG", compress_level=1)
+    scene = Box(0, 0, right - left, bottom - top)
+    return StoredFrame(file=str(target), scene=scene, boxes=[face.shifted(-left, -top) for face in faces])
 
 
 class Sample(NamedTuple):

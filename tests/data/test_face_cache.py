@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from spl_uad_hf.data import preparing
+from spl_uad_hf.data import face_cache
 from spl_uad_hf.data.rows import read_frame
 from spl_uad_hf.media.videos import MAX_VIDEO_BYTES
 from tests.data.made_up import noise, write_files, write_manifest, write_picture
@@ -16,8 +16,10 @@ from tests.tiny import TOY_FACE
 @pytest.fixture
 def examined(monkeypatch):
     """The names of the files that are opened to look for faces."""
-    names, examine = [], preparing.examine_file
-    monkeypatch.setattr(preparing, "examine_file", lambda file, *rest: names.append(file.name) or examine(file, *rest))
+    names, examine = [], face_cache.examine_file
+    monkeypatch.setattr(
+        face_cache, "examine_file", lambda file, *rest: names.append(file.name) or examine(file, *rest)
+    )
     return names
 
 
@@ -55,7 +57,7 @@ def test_other_settings_are_not_answered_from_the_cache(tmp_path, load):
 
 def test_an_interrupted_run_goes_on(tmp_path, load, examined, monkeypatch):
     write_files(tmp_path, *(f"live/{number}.png" for number in range(6)))
-    examine = preparing.examine_file
+    examine = face_cache.examine_file
 
     def interrupt(file, *rest):
         if file.name == "4.png":
@@ -63,7 +65,7 @@ def test_an_interrupted_run_goes_on(tmp_path, load, examined, monkeypatch):
         return examine(file, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(preparing, "examine_file", interrupt)
+        patch.setattr(face_cache, "examine_file", interrupt)
         load(tmp_path)
     examined.clear()
     assert len(load(tmp_path)["train"]) == 6
@@ -88,9 +90,9 @@ def test_several_processes_share_the_work_once(tmp_path, options):
     script = """
 import sys, time
 from spl_uad_hf import load_faces
-from spl_uad_hf.data import preparing
-calls, examine = [], preparing.examine_file
-preparing.examine_file = lambda *given: calls.append(time.sleep(0.1)) or examine(*given)
+from spl_uad_hf.data import face_cache
+calls, examine = [], face_cache.examine_file
+face_cache.examine_file = lambda *given: calls.append(time.sleep(0.1)) or examine(*given)
 rows = load_faces(sys.argv[1], cache_dir=sys.argv[2], cropped=True, preprocessing_num_workers=2)["train"]
 print(len(rows), len(calls), "torch" in sys.modules)
 """
