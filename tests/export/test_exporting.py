@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir
 import pytest
 import torch
 
@@ -15,6 +16,7 @@ from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.export import graph
 from spl_uad_hf.export.exporting import export_model
+from spl_uad_hf.export.fused_score import set_fused_score
 from spl_uad_hf.export.graph import check_export, made_up_pixels
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, read_seen
@@ -100,6 +102,17 @@ def test_a_graph_with_other_logits_is_not_exported(exports, trained_model, tmp_p
     with pytest.raises(ModelError, match="differ from torch's"):
         export_model(tmp_path / "export", model=tmp_path / "other")
     assert [path.name for path in tmp_path.iterdir()] == ["other"]
+
+
+def test_a_small_scale_hides_no_difference(exports, trained_model, tmp_path, monkeypatch):
+    other = shake(SPLUADModel.from_pretrained(trained_model))
+    other.fusion = Fusion(scales=(1e-6, 1e-6), threshold_source="made up")
+    other.save_pretrained(tmp_path / "other")
+    wrong = onnx_ir.load(exports["fp32"] / "model.onnx")
+    set_fused_score(wrong, other.fusion)
+    monkeypatch.setattr(graph, "write_graph", lambda _, __, path: onnx_ir.save(wrong, path))
+    with pytest.raises(ModelError, match="differ from torch's"):
+        export_model(tmp_path / "export", model=tmp_path / "other")
 
 
 def test_a_graph_with_another_threshold_fails_the_check(exports, trained_model):

@@ -59,7 +59,7 @@ def test_peft_opens_a_model_folders_adapter(model, backbone, tmp_path):
 def test_the_disabled_adapter_leaves_the_plain_backbone(backbone):
     peft_model, plain = (
         new_peft_model(backbone, lora_rank=2, tune_layer_norms=True),
-        features(load_backbone(backbone), backbone),
+        features(load_backbone(backbone).requires_grad_(False), backbone),
     )
     with peft_model.disable_adapter():
         torch.testing.assert_close(features(peft_model, backbone), plain, atol=0, rtol=0)

@@ -172,6 +172,7 @@ def test_validation_chooses_the_checkpoint(quick_train, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("size", "source"), [(2, "train, for the physical branch alone"), (12, "validation")])
+@pytest.mark.usefixtures("everything_is_a_face")
 def test_a_dataset_smaller_than_a_batch_trains_and_calibrates(quick_train, tmp_path, size, source):
     manifest = write_toy_manifest(tmp_path / "data", {"train": size})
     assert (

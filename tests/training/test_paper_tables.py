@@ -3,6 +3,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.data.made_up import write_picture, write_text
 from tests.tiny import TOY_LABELS, toy_picture
@@ -10,6 +11,7 @@ from tests.tiny import TOY_LABELS, toy_picture
 CODES = {"live": "0_0_0", "physical": "1_0_0", "digital": "2_0_1"}
 
 
+@pytest.mark.usefixtures("everything_is_a_face")
 def test_the_papers_tables_test_on_the_validation_list_and_calibrate_on_train(tiny_clip, tmp_path, capsys):
     rng = np.random.default_rng(0)
     for split, size in (("train", 16), ("val", 4)):

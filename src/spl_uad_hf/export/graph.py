@@ -28,6 +28,7 @@ MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file is a little higher.
 NUM_PICTURES = 5
 # The largest difference in calibrated log-odds that passes, as (a constant, a share of the log-odds).
 TOLERANCES = {"fp32": (0.005, 0.001), "int8": (0.5, 0.1)}
+LEAST_SCALES = {"fp32": 1.0, "int8": 0.25}
 
 
 class _Graph(nn.Module):
@@ -92,7 +93,8 @@ def check_export(model: SPLUADModel, runtime: OnnxRuntime, precision: Precision)
     if not np.allclose(scores, model.fusion.attack_scores(together), atol=1e-4):
         raise ModelError("The graph's fused score differs from the model's, so nothing was exported.")
 
-    scales, (constant, share) = np.array(model.fusion.scales), TOLERANCES[precision]
+    # A small scale would hide a broken graph, until the export is calibrated again.
+    scales, (constant, share) = np.maximum(model.fusion.scales, LEAST_SCALES[precision]), TOLERANCES[precision]
     differences = np.abs(np.stack([together, runtime.branch_logits(pixels)]) - expected) * scales
     if not (differences <= constant + share * np.abs(expected) * scales).all():
         advice = "Use --precision fp32." if precision == "int8" else "Upgrade onnxruntime and onnxscript."

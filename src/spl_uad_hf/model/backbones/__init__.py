@@ -6,8 +6,9 @@ Each of these is a folder, a Hub id, or `id@revision`. Every module of this pack
 import json
 import logging
 import pkgutil
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download, snapshot_download
-from huggingface_hub.utils import httpx
+from huggingface_hub.utils import disable_progress_bars, httpx
 from safetensors import SafetensorError
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase, VisionTextDualEncoderModel
 from transformers.utils import cached_file
@@ -53,7 +54,8 @@ class _Source(NamedTuple):
         is_cached = any((self.folder / file).exists() for file in alternatives)
         if self.commit and (not is_cached or hub_options.get("force_download")):
             for patterns in alternatives.values():
-                snapshot_download(self.name, revision=self.commit, allow_patterns=patterns, **hub_options)
+                with nullcontext() if sys.stderr and sys.stderr.isatty() else disable_progress_bars():
+                    snapshot_download(self.name, revision=self.commit, allow_patterns=patterns, **hub_options)
                 if any(self.folder.glob(patterns[0])):
                     break
         return self.folder

@@ -64,7 +64,7 @@ class SiglipText(TextTower):
         """Not `AutoTokenizer`, which needs sentencepiece."""
         if not (path := folder / "tokenizer.json").exists():
             raise FileNotFoundError(f"it has no {path.name}")
-        return PreTrainedTokenizerFast(tokenizer_file=str(path))
+        return PreTrainedTokenizerFast(tokenizer_file=str(path), pad_token="</s>")
 
 
 class Siglip(Backbone):
