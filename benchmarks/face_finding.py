@@ -9,6 +9,7 @@ import argparse
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -17,6 +18,7 @@ import skimage.data
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from spl_uad_hf.media import haar, yunet
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.pictures import read_picture
@@ -28,7 +30,8 @@ FACELESS = (
     "brick cat cell checkerboard clock coffee coins colorwheel grass gravel hubble_deep_field "
     "immunohistochemistry logo microaneurysms moon page retina rocket text"
 )
-TRIALS = 60
+TRIALS = 30
+TILTS = (0, 20, 45, 90, 135, 180)
 
 
 def measure_corpus(finder: FaceFinder, table: pd.DataFrame) -> list[Face]:
@@ -86,12 +89,19 @@ def finds_held_photo(finder: FaceFinder, holder: Face, victim: Face, share: floa
     return any(x < target[0] < x + width and y < target[1] < y + height for x, y, width, height in finder.find(frame))
 
 
+def seconds_to_find(finder: FaceFinder, pictures: list[Picture]) -> float:
+    start = time.process_time()
+    for picture in pictures:
+        finder.find(picture)
+    return (time.process_time() - start) / len(pictures)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--split", help="default: every split")
     parser.add_argument("--sample", type=int, help="default: every picture")
-    parser.add_argument("--detector", default="haar")
+    parser.add_argument("--detector", help="default: YuNet where it can be had")
     options = parser.parse_args()
 
     cv2.setNumThreads(1)
@@ -111,9 +121,16 @@ def main() -> None:
         print(f"faceless, {name}: a face in {sum(invented)} of {len(invented)}")
 
     pairs = list(zip(faces[:TRIALS], reversed(faces), strict=False))
-    for parts, tilt in [(12, 0), (8, 0), (4, 0), (8, 20), (4, 20)]:
-        hits = sum(finds_held_photo(finder, *pair, 1 / parts, tilt) for pair in pairs)
-        print(f"held photo, face 1/{parts} of the height, tilted {tilt} degrees: found in {hits} of {len(pairs)}")
+    print("\nA held photo is found in, of", len(pairs), "trials:\n| Face |", " | ".join(map(str, TILTS)), "|")
+    for parts in (4, 8, 12):
+        hits = (sum(finds_held_photo(finder, *pair, 1 / parts, tilt) for pair in pairs) for tilt in TILTS)
+        print(f"| 1/{parts} |", " | ".join(map(str, hits)), "|")
+
+    pictures = [read_picture(path) for path, _ in faces[:TRIALS]]
+    every_way = seconds_to_find(finder, pictures)
+    with patch.object(yunet, "_QUARTER_TURNS", 1), patch.object(haar, "_TURNED_PASSES", ()):
+        upright = seconds_to_find(finder, pictures)
+    print(f"CPU ms a picture: {every_way * 1e3:.0f}, of which {(every_way - upright) * 1e3:.0f} go to turned faces")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -64,3 +69,23 @@ def test_a_model_in_half_precision_runs_in_it(tiny_clip):
 def test_a_dtype_or_device_that_cannot_work_is_named(trained_model, options, message):
     with pytest.raises(SettingsError, match=message):
         open_runtime(trained_model, **options)
+
+
+FORKING = """
+import os, pickle, signal, sys
+from skimage.data import astronaut
+from spl_uad_hf import Detector
+detector = Detector.from_pretrained(sys.argv[1])
+first = detector.predict(astronaut())
+assert first.faces and pickle.loads(pickle.dumps(detector)).predict(astronaut()) == first
+if not os.fork():
+    signal.alarm(60)
+    sys.exit(detector.predict(astronaut()) != first)
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork")
+def test_a_detector_of_an_export_pickles_and_survives_a_fork():
+    export = Path(__file__).parents[1] / "released" / "format_2" / "export"
+    subprocess.run([sys.executable, "-c", FORKING, export], env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True)

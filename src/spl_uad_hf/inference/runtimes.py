@@ -1,9 +1,11 @@
 """From a model's name to something that scores faces. An export needs no torch."""
 
+import ctypes
 import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,7 +89,8 @@ class OnnxRuntime:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self.crop, self.quality, self.fusion = read_export(folder)
-        self._sessions = {os.getpid(): _open_session(folder / ONNX_FILE)}
+        self._session = _open_session(folder / ONNX_FILE)
+        _open_runtimes.add(self)
         signature = [(each.name, each.shape[1:]) for each in self.session.get_inputs()]
         if signature != [(PIXEL_VALUES, list(self.crop.input_shape))]:
             raise ModelError(f"{folder / ONNX_FILE} does not belong with the files beside it. Export again.")
@@ -97,15 +100,26 @@ class OnnxRuntime:
 
     @property
     def session(self) -> Any:
-        # A forked process has none of its parent's threads. It would wait for them to use or to close that session.
-        if os.getpid() not in self._sessions:
-            self._sessions[os.getpid()] = OnnxRuntime(self.folder).session
-        return self._sessions[os.getpid()]
+        if self._session is None:
+            self._session = OnnxRuntime(self.folder).session
+        return self._session
 
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
         # One face fills the cores and stays in their cache, so a batch would cost memory and gain nothing.
         rows = [self.session.run([BRANCH_LOGITS], {PIXEL_VALUES: face[None]})[0] for face in pixel_values]
         return np.concatenate(rows)
+
+
+def _abandon_sessions() -> None:
+    """A forked process has none of its parent's threads, and would wait for them to use or even to free a session."""
+    for runtime in _open_runtimes:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(runtime._session))
+        runtime._session = None
+
+
+_open_runtimes: WeakSet[OnnxRuntime] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_sessions)
 
 
 def require_extra(job: str, *modules: str) -> None:

@@ -24,7 +24,7 @@ SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
 _SECONDS_TO_ANSWER = 2
 _PROPOSED, _CONFIRMED, _CLEAR, _CERTAIN = 0.25, 0.78, 0.89, 0.9
-_SWEEP_SIDE = 256
+_SWEEP_SIDE, _QUARTER_TURNS = 256, 4
 _PATCH_FACE, _PATCH_SIDE = 60, 96
 _TILT_COST = 0.03
 _TINY = 64
@@ -70,7 +70,7 @@ class YuNet:
         """Return the faces in an RGB picture, the surest first."""
         scale = _SWEEP_SIDE / min(picture.shape[:2])
         small = _resize(picture, scale)
-        candidates = [face.moved(1 / scale) for turns in range(4) for face in self._sweep(small, turns)]
+        candidates = [face.moved(1 / scale) for turns in range(_QUARTER_TURNS) for face in self._sweep(small, turns)]
         faces: list[Detection] = []
         for candidate in sorted(candidates, key=lambda face: -face.score)[:_MAX_CANDIDATES]:
             if not any(face.score >= _CERTAIN and face.is_same(candidate) for face in faces):
