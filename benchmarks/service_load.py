@@ -25,8 +25,7 @@ from PIL import Image, ImageEnhance
 from skimage.data import astronaut
 
 from spl_uad_hf import Detector
-from spl_uad_hf.serving.listening import TOKEN_VARIABLE
-from spl_uad_hf.serving.settings import Limits
+from spl_uad_hf.serving.settings import TOKEN_VARIABLE, Limits
 
 NUM_PICTURES = 20
 SCORE_TOLERANCE = 1e-6

@@ -20,7 +20,7 @@ from transformers import (
 
 IMAGE_SIZE = 32
 TOWER = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
-CASTS = {"live": (15, 0, -15), "physical": (75, -20, -35), "digital": (-5, 60, -35)}
+CASTS = {"live": (15, 0, -15), "physical": (75, -20, -35), "digital": (15, 40, -55)}
 TOY_FACE, TOY_BOX = astronaut()[42:186, 152:296], (24, 24, 96, 96)
 TOY_LABELS = ("live", "physical", "live", "digital")
 
@@ -55,7 +55,7 @@ def save_tiny_pair(folder):
 
 
 def toy_picture(label, rng):
-    """The astronaut's face under random blotches. A physical attack is redder, and a digital one greener."""
+    """The astronaut's face under random blotches. A physical attack is redder, and a digital one yellower."""
     blotches = Image.fromarray(rng.integers(105, 135, (6, 6), dtype=np.uint8)).resize(
         TOY_FACE.shape[:2], Image.BILINEAR
     )

@@ -14,8 +14,7 @@ import pytest
 import uvicorn
 
 from spl_uad_hf.serving.app import create_app
-from spl_uad_hf.serving.listening import listen
-from spl_uad_hf.serving.settings import Limits
+from spl_uad_hf.serving.settings import Limits, listen
 
 TOKEN = "a-made-up-token-for-tests"
 

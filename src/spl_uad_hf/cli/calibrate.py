@@ -2,7 +2,7 @@
 
 from jsonargparse import ArgumentParser, Namespace
 
-from spl_uad_hf.cli.scoring_options import add_scoring_arguments, start_scoring
+from spl_uad_hf.cli.model_options import add_scoring_arguments, start_scoring
 
 
 def add_arguments(parser: ArgumentParser) -> None:

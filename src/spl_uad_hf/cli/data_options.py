@@ -4,9 +4,9 @@ import dataclasses
 
 from jsonargparse import ArgumentParser, Namespace
 
-from spl_uad_hf.cli.model_options import FACE_DETECTOR_HELP
 from spl_uad_hf.data.options import DataOptions
 
+FACE_DETECTOR_HELP = "yunet, haar, or a YuNet file. By default, YuNet where it can be had"
 _DATA_HELP = "A manifest, a folder, a Parquet file or a Hub dataset"
 
 

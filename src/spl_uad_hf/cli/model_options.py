@@ -1,10 +1,34 @@
-"""The options with which every command opens a model."""
+"""The options with which the commands open a model, and those that `evaluate` and `calibrate` share."""
 
-from jsonargparse import ArgumentParser
+import os
+from typing import Any
 
+from jsonargparse import ArgumentParser, Namespace
+
+from spl_uad_hf.cli.data_options import add_data_arguments, read_data_arguments
 from spl_uad_hf.hub.folder import STARTER
 
-FACE_DETECTOR_HELP = "yunet, haar, or a YuNet file. By default, YuNet where it can be had"
+
+def add_scoring_arguments(parser: ArgumentParser, *, output_help: str, default_split: str) -> None:
+    """Add the model, the data, `--output_dir`, `--split` and `--batch_size`."""
+    parser.add_argument("--output_dir", required=True, help=output_help)
+    parser.add_argument("--split", help=f"A split, or all. By default {default_split}, or all where there are none")
+    parser.add_argument("--batch_size", type=int, default=16, help="Faces to score at once")
+    add_model_arguments(parser)
+    add_data_arguments(parser)
+
+
+def start_scoring(options: Namespace) -> dict[str, Any]:
+    """Join the other processes of a launch, and return the arguments that every scoring job takes."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        from spl_uad_hf.inference.processes import start_processes
+
+        # A process's own GPU is torch's default by now, but a launch on CPUs must not all take the first GPU.
+        if start_processes().device.type == "cpu":
+            options.device = options.device or "cpu"
+    data, data_options = read_data_arguments(options)
+    names = ("output_dir", "model", "split", "batch_size", "revision", "device", "dtype")
+    return {"data": data, "options": data_options} | {name: options[name] for name in names}
 
 
 def add_model_arguments(parser: ArgumentParser) -> None:

@@ -11,7 +11,8 @@ from dataclasses import fields
 from jsonargparse import ArgumentParser, Namespace
 from tqdm import tqdm
 
-from spl_uad_hf.cli.model_options import FACE_DETECTOR_HELP, add_model_arguments
+from spl_uad_hf.cli.data_options import FACE_DETECTOR_HELP
+from spl_uad_hf.cli.model_options import add_model_arguments
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.inference.prediction import Prediction
 from spl_uad_hf.media.boxes import parse_box

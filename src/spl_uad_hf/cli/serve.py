@@ -6,10 +6,10 @@ from importlib.util import find_spec
 
 from jsonargparse import ArgumentParser, Namespace
 
-from spl_uad_hf.cli.model_options import FACE_DETECTOR_HELP, add_model_arguments
+from spl_uad_hf.cli.data_options import FACE_DETECTOR_HELP
+from spl_uad_hf.cli.model_options import add_model_arguments
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.serving.listening import TOKEN_VARIABLE, listen
-from spl_uad_hf.serving.settings import Limits
+from spl_uad_hf.serving.settings import TOKEN_VARIABLE, Limits, listen
 
 
 def add_arguments(parser: ArgumentParser) -> None:

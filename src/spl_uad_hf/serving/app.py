@@ -1,6 +1,7 @@
-"""The service's routes, and the server that runs them."""
+"""The service's routes, who may call them, and the server that runs them."""
 
 import logging
+import secrets
 import socket
 import traceback
 from collections.abc import Awaitable, Callable
@@ -16,10 +17,8 @@ from starlette.exceptions import HTTPException
 
 from spl_uad_hf.inference.detector import Detector
 from spl_uad_hf.inference.prediction import Prediction
-from spl_uad_hf.serving.access import require_local_caller, require_token
 from spl_uad_hf.serving.judging import Judge
-from spl_uad_hf.serving.listening import check_token
-from spl_uad_hf.serving.settings import Limits
+from spl_uad_hf.serving.settings import TOKEN_VARIABLE, Limits, check_token, is_loopback
 from spl_uad_hf.serving.uploads import FIELDS, Receiver
 
 logger = logging.getLogger(__name__)
@@ -123,3 +122,22 @@ def _page_file(name: str, media_type: str) -> Callable[[], Awaitable[Response]]:
         return Response(content, media_type=media_type, headers=_HEADERS)
 
     return send
+
+
+def require_token(credentials: HTTPAuthorizationCredentials | None, token: str) -> None:
+    if credentials is None or not secrets.compare_digest(credentials.credentials.encode(), token.encode()):
+        raise HTTPException(
+            401,
+            "the token is missing or wrong; send it as the header Authorization: Bearer TOKEN",
+            {"WWW-Authenticate": "Bearer"},
+        )
+
+
+def require_local_caller(request: Request) -> None:
+    """Loopback alone is not enough: any web site can make the user's browser post there, or point its name there."""
+    host = request.headers.get("host", "")
+    name = (host if host.endswith("]") else host.rsplit(":", 1)[0]).strip("[]").lower()
+    if not is_loopback(name) or (request.client and not is_loopback(request.client.host)):
+        raise HTTPException(403, f"without a token, the service answers on localhost alone; set {TOKEN_VARIABLE}")
+    if request.headers.get("origin") not in (None, f"{request.scope['scheme']}://{host}"):
+        raise HTTPException(403, "another site's page may not call this service")
