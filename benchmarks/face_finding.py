@@ -31,7 +31,7 @@ FACELESS = (
     "immunohistochemistry logo microaneurysms moon page retina rocket text"
 )
 TRIALS = 30
-TILTS = (0, 20, 45, 90, 135, 180)
+TILTS = (0, 20, 45, 90, 110, 180)
 
 
 def measure_corpus(finder: FaceFinder, table: pd.DataFrame) -> list[Face]:
@@ -128,7 +128,7 @@ def main() -> None:
 
     pictures = [read_picture(path) for path, _ in faces[:TRIALS]]
     every_way = seconds_to_find(finder, pictures)
-    with patch.object(yunet, "_QUARTER_TURNS", 1), patch.object(haar, "_TURNED_PASSES", ()):
+    with patch.object(yunet, "_TILTS", [0]), patch.object(haar, "_TURNED_PASSES", ()):
         upright = seconds_to_find(finder, pictures)
     print(f"CPU ms a picture: {every_way * 1e3:.0f}, of which {(every_way - upright) * 1e3:.0f} go to turned faces")
 

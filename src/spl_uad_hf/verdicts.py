@@ -62,11 +62,12 @@ class Presentation(NamedTuple):
             return float(worst.max())
         if not self.reason:
             worst[[bool(frame.reason) for frame in self.frames]] = -np.inf
-        judged = (np.sort(second[second > -np.inf])[::-1] for second in self._seconds(worst))
-        thirds = (
-            ranked[1 : max(2, math.ceil(len(ranked) / 3))] if len(ranked) > 2 else ranked[:1] for ranked in judged
-        )
-        return max((float(third.mean()) for third in thirds if len(third)), default=-math.inf)
+        seconds, means = self._seconds(worst), []
+        for second in seconds:
+            ranked = np.sort(second[second > -np.inf])[::-1]
+            odd = int(len(ranked) > 1 and seconds.shape[1] > 2)
+            means += [float(ranked[odd : max(odd + 1, math.ceil(len(ranked) / 3))].mean())] if len(ranked) else []
+        return max(means, default=-math.inf)
 
     def frame_log_odds(self, fusion: Fusion) -> NDArray[np.float64]:
         """Return the log-odds of each frame's worst face."""

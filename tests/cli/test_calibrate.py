@@ -88,7 +88,7 @@ def test_what_the_gate_refuses_fits_no_threshold(tmp_path, captures, trained_mod
     write_picture(folder / "small.png", toy_picture("physical", np.random.default_rng(0))[::3, ::3])
     calibrate_model(folder, tmp_path / "spoilt", model=trained_model, options=options, target_bpcer=0.1)
     assert open_runtime(tmp_path / "clean").fusion == open_runtime(tmp_path / "spoilt").fusion
-    assert "2 of 12 files would be answered no_face" in caplog.text
+    assert "2 of 12 files are left out" in caplog.text
     with pytest.raises(DataError, match="at least 12 live samples, and the data has 10"):
         calibrate_model(folder, tmp_path / "few", model=trained_model, options=options, target_bpcer=0.085)
 

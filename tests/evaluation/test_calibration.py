@@ -83,13 +83,13 @@ def test_a_branch_that_runs_the_wrong_way_is_not_flipped():
 
 
 def test_one_live_and_one_attack_give_a_threshold_midway():
-    fusion = fit(pictures(1, 4), ["live", "physical"], PHYSICAL_ONLY)
+    fusion = fit(pictures(1, 4), ["live", "physical"], PHYSICAL_ONLY, new=FAMILIES)
     assert (fusion.scales, fusion.operating_point("physical")) == ((1, 1), 2.5)
 
 
 def test_a_model_that_tells_nothing_apart_lets_nobody_in():
     presentations, labels = pictures(*[1.0] * 12), ["live", "attack"] * 6
-    assert measured(presentations, labels, fit(presentations, labels))["apcer"] == 0
+    assert measured(presentations, labels, fit(presentations, labels, new=FAMILIES))["apcer"] == 0
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -142,6 +142,28 @@ def test_one_stray_attack_does_not_loosen_its_branch(apcer):
     presentations = [presentation(row) for row in (*LOGITS["live"], *LOGITS["physical"], (-6, 30))]
     fusion = fit(presentations, ["live"] * 300 + ["physical"] * 300 + ["digital"], EARLIER, apcer=apcer)
     assert fusion.operating_point("digital") == EARLIER.operating_point("digital")
+
+
+@pytest.mark.parametrize(("highest_live", "point"), [(-3, 0), (2, 3)])
+def test_a_lone_attack_loosens_a_branch_only_as_far_as_the_live_faces_need(highest_live, point):
+    fusion = fit(pictures(*np.linspace(-6, highest_live, 40), 12), ["live"] * 40 + ["physical"], PHYSICAL_ONLY)
+    assert fusion.operating_point("physical") == pytest.approx(point)
+
+
+def test_prints_that_only_the_other_branch_catches_cost_no_live_faces():
+    presentations = [presentation(row) for row in (*LOGITS["live"], *LOGITS["digital"])]
+    assert fit(presentations, ["live"] * 300 + ["physical"] * 300, EARLIER) == EARLIER
+
+
+def test_a_bpcer_target_that_was_met_stays_met():
+    live = np.array([[-0.2, -8]] * 3 + [[-5, -8.1]] * 17)
+    assert (fit([presentation(row) for row in live], ["live"] * 20, bpcer=0.05).log_odds(live) <= 0).all()
+
+
+def test_changed_weights_do_not_keep_a_point_far_above_the_live_faces():
+    loose = Fusion(biases=(0, -9))
+    fusion = fit_kinds({"live": "live", "physical": "physical"}, loose, is_stale=True)
+    assert errors(loose)["digital"] > 0.9 and errors(fusion)["digital"] < 0.05
 
 
 def test_live_faces_that_one_branch_rejects_move_that_branch_alone():

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from spl_uad_hf import DataOptions, Detector, evaluate_model
 from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.inference.prediction import decide
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.gate import without_bars
 from spl_uad_hf.verdicts import Presentation, ScoredFrame
@@ -83,10 +84,14 @@ def test_a_thing_is_no_face_even_as_a_crop(detector, name):
 
 POOR = {
     "too_small": scaled(FACE, 0.375),
+    "too_small, enlarged": scaled(FACE, 0.35).repeat(3, 0).repeat(3, 1),
     "too_dark": FACE // 6,
     "blurred": cv2.GaussianBlur(FACE, (0, 0), 3),
     "no_colour, grey": np.asarray(Image.fromarray(FACE).convert("L").convert("RGB")),
     "no_colour, sepia": np.asarray(ImageOps.colorize(Image.fromarray(FACE).convert("L"), "black", "#ffe0b0")),
+    "no_colour, but for a dot": cv2.circle(
+        cv2.cvtColor(FACE[..., 1], cv2.COLOR_GRAY2RGB), (128, 120), 4, (255, 0, 0), -1
+    ),
     "no_colour, swapped": FACE[..., ::-1],
     "turned": np.rot90(FACE, 2),
 }
@@ -106,8 +111,8 @@ def test_a_poor_face_is_refused_with_its_reason_however_it_is_given(detector, fa
 
 def test_a_crop_is_judged_whole_and_a_scene_that_is_called_one_is_not(detector):
     assert detector.predict(FACE[45:185, 58:198], cropped=True).box == (0, 0, 140, 140)
-    scene = np.hstack([FACE, BLANK])
-    assert detector.predict(scene, cropped=True) == detector.predict(scene)
+    for scene in (np.hstack([FACE, BLANK]), FACE[60:170, 70:]):
+        assert detector.predict(scene, cropped=True) == detector.predict(scene)
 
 
 def test_opencvs_channel_order(detector):
@@ -141,6 +146,19 @@ def test_a_box_finds_a_face_that_is_small_in_its_picture(detector):
 def test_a_photo_that_is_held_up_counts_at_any_rotation(detector, degrees):
     photo = np.asarray(Image.fromarray(RED_FACE).rotate(degrees, Image.Resampling.BILINEAR, fillcolor="grey"))
     assert detector.predict(np.hstack([FACE, photo])).verdict in ("attack", "no_face")
+
+
+def test_a_small_photo_counts_between_two_quarter_turns(detector):
+    frame = np.full((600, 900, 3), 128, np.uint8)
+    frame[50:562, :512] = cv2.resize(FACE, (512, 512))
+    frame[200:456, 600:856] = Image.fromarray(RED_FACE).rotate(45, Image.Resampling.BILINEAR, fillcolor="grey")
+    assert detector.predict(frame).verdict in ("attack", "no_face")
+
+
+def test_the_chosen_finder_also_looks_under_transparency(detector, monkeypatch):
+    monkeypatch.setenv("SPL_UAD_FACE_DETECTOR", "no such finder")
+    hidden = Image.fromarray(np.dstack([FACE, np.zeros(FACE.shape[:2], np.uint8)]))
+    assert "under transparency" in detector.predict(hidden).error
 
 
 def test_a_second_face_that_is_too_small_to_judge_is_not_passed_over(detector):
@@ -196,6 +214,23 @@ def test_no_clip_with_a_second_of_attack_is_live(detector, tmp_path, seed):
     clip = write_clip(tmp_path / "clip.mp4", (FACE, before), (attack, rate), (FACE, after), rate=rate)
     row = detector.predict(clip)
     assert (row.verdict, row.best_frame) == (["attack", "no_face"][seed % 2], None)
+
+
+@pytest.mark.parametrize("period", [2, 10])
+def test_live_frames_at_even_times_hide_no_attack(tmp_path, period):
+    parts = [(RED_FACE, period // 2), (FACE, 1), (RED_FACE, period // 2 - 1)] * (90 // period)
+    assert Detector(TintRuntime()).predict(write_clip(tmp_path / "clip.mp4", *parts)).verdict == "attack"
+
+
+def test_a_live_clip_shows_the_face_of_a_frame_that_was_judged_live():
+    frames = [ScoredFrame([Box(number, 0, 99, 99)], np.array([[-5.0, -5]]), number=number) for number in range(9)]
+    frames[2], frames[3] = (
+        frames[2]._replace(logits=np.array([[9.0, 0]]), sharpness=9),
+        ScoredFrame([], np.empty((0, 2)), "none_found"),
+    )
+    frames[6] = frames[6]._replace(sharpness=5)
+    row = decide(Presentation(frames, 3), CALIBRATED, "mean")
+    assert (row.verdict, row.best_frame, row.box.x) == ("live", 6, 6)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

@@ -130,7 +130,9 @@ def examine_file(file: Path, search: Search, finder: FaceFinder, frames_folder: 
     """Find a file's faces, and keep a video's frames in `frames_folder`. `search.box` is as listed."""
     header = None if is_video(file) else describe_picture(file)
     with_face, without = list[StoredFrame](), list[StoredFrame]()
-    for number, picture in enumerate([read_picture(file)] if header else read_frames(file, search.num_frames)):
+    for number, picture in enumerate(
+        [read_picture(file, finder.find)] if header else read_frames(file, search.num_frames)
+    ):
         box = clamp_box(search.box, picture) if search.box else None
         found = examine(Still(picture), Framing(box, search.cropped), finder)
         scene, pixels = found.scene, found.scene.cut(picture)

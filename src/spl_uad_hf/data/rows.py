@@ -79,6 +79,6 @@ def examined_stills(row: Row) -> Iterator[tuple[Still, Examination]]:
 
 def _read(row: Row, file: str) -> NDArray[np.uint8]:
     try:
-        return read_picture(file)
+        return read_picture(file, find=lambda _: [])  # It was searched for hidden faces when it was loaded.
     except MediaError as error:
         raise MediaError(f"{row['path']!r} has changed since it was loaded: {error}") from error

@@ -25,6 +25,7 @@ SCALE_RANGE = (0.01, 20.0)
 ROUNDING = 1e-5
 # Attacks of unknown family are evidence for the branch that scores them higher, if that is this share of them.
 CLAIMED_SHARE = 0.25
+BLIND_AUC = 0.6  # Below this, a branch does not tell its attacks from the live faces.
 # A new branch with no attack to calibrate on fires this far above this quantile of the live faces' log-odds.
 LIVE_QUANTILE, LIVE_MARGIN = 0.99, 1.0
 # Few live faces say little, so there is a floor. At 0, it would let in the real attacks that resemble a cue in part.
@@ -102,6 +103,7 @@ def calibrate(
     source: str,
     free: Collection[str] = FAMILIES,
     new: Collection[str] = (),
+    is_stale: bool = False,
 ) -> Fusion:
     """Return the fusion whose operating point meets the target on the presentations that the gate admits.
 
@@ -113,6 +115,7 @@ def calibrate(
         source: The data's name, for `threshold_source`.
         free: The families whose branch may move.
         new: Those of them whose branch has no operating point yet.
+        is_stale: The weights have changed since `start` was fitted, so a point that it keeps may be too loose.
     """
     admitted = [number for number, each in enumerate(presentations) if not each.reason]
     names = np.asarray(labels, dtype=str)[admitted]
@@ -132,12 +135,23 @@ def calibrate(
     if not target.apcer and any(own.sum() >= MIN_CLASS_SIZE for own in attacks.values()):
         attacks = {family: own for family, own in attacks.items() if own.sum() >= MIN_CLASS_SIZE or family in new}
 
+    for family in [family for family in attacks if family not in new and not target.bpcer]:
+        # Where the other branch catches them and this one cannot, moving this one would only reject live faces.
+        is_caught = sample.log_odds(start, set(start.branches) - {family})[attacks[family]] > 0
+        if (
+            is_live.any()
+            and is_caught.mean() > 0.5
+            and _curve(sample.log_odds(start, [family]), attacks[family], is_live, start).auc() < BLIND_AUC
+        ):
+            del attacks[family]
+
     fusion = start
     for family in free:
-        if family in new and (family not in attacks or target.bpcer) and is_live.any():
+        if (family in new or is_stale) and (family not in attacks or target.bpcer) and is_live.any():
             raw = sample.log_odds(Fusion(), [family])[is_live]
             point = max(LOWEST_POINT, float(np.quantile(raw, LIVE_QUANTILE)) + LIVE_MARGIN)
-            fusion = _with_line(fusion, family, 1.0, -point)
+            if family in new or point < start.operating_point(family):
+                fusion = _with_line(fusion, family, 1.0, -point)
     if target.bpcer:
         live = _Sample([presentations[admitted[number]] for number in np.flatnonzero(is_live)])
         fusion, fitted = _meet_bpcer(live, fusion, free, target.bpcer), free
@@ -145,6 +159,11 @@ def calibrate(
         fusion, fitted = _meet_apcer(sample, fusion, attacks, is_live, target.apcer), list(attacks)
     else:
         fusion, fitted = _meet_eer(sample, fusion, attacks, is_live), list(attacks)
+        for family in (family for family, own in attacks.items() if family not in new and own.sum() < MIN_CLASS_SIZE):
+            # A few attacks do not show how near the next may come, so the branch yields only what the live faces need.
+            raw, point = sample.log_odds(Fusion(), [family])[is_live], fusion.operating_point(family)
+            needed = max(start.operating_point(family), raw[raw <= point].max(initial=-np.inf) + LIVE_MARGIN)
+            fusion = fusion.moved({family: min(0, needed - point) * fusion.scales[FAMILIES.index(family)]})
 
     if not fitted:
         origin = start.threshold_source or f"operating point that the live faces in {source} allow"
@@ -233,6 +252,8 @@ def _meet_bpcer(live: _Sample, fusion: Fusion, free: Collection[str], rate: floa
         return fusion.moved({family: direction(0.0, float(point)) for family, point in points.items()})
 
     low, high = 0.0, 2.0
+    while not is_met(at(high)) and high < 1e6:
+        high *= 2
     while high - low > 1e-9:
         middle = (low + high) / 2
         low, high = (low, middle) if is_met(at(middle)) else (middle, high)

@@ -58,7 +58,7 @@ def export_model(
         logger.info("Exporting in %s.", precision)
         write_graph(loaded, precision, folder / ONNX_FILE)
         write_export_files(
-            folder, values_of(loaded.settings, DetectorSettings), loaded.crop, record, precision, FaceFinder()
+            folder, values_of(loaded.settings, DetectorSettings), loaded.crop, record, precision, FaceFinder().weights
         )
         if seen is not None:
             write_seen(folder, seen)

@@ -24,7 +24,6 @@ from spl_uad_hf.hub.folder import (
     write_record,
 )
 from spl_uad_hf.media.crops import CropSettings
-from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.quality import QualityLimits
 
 Precision = Literal["fp32", "int8"]
@@ -80,15 +79,15 @@ def write_export_files(
     crop: CropSettings,
     record: Record,
     precision: Precision,
-    finder: FaceFinder,
+    yunet: bytes,
 ) -> None:
     """Write every other file of an export beside its graph. `settings` are the model's `DetectorSettings`."""
     settings = {**settings, "fusion": {**settings["fusion"], "weights_digest": _graph_digest(folder)}}
     config = {EXPORT_KEY: {"format_version": GRAPH_VERSION, "precision": precision}, **settings}
     for name, content in ((CONFIG_FILE, config), (PROCESSOR_FILE, crop.to_dict())):
         (folder / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-    if finder.weights:
-        (folder / FINDER_FILE).write_bytes(finder.weights)
+    if yunet:
+        (folder / FINDER_FILE).write_bytes(yunet)
     record = {"format_version": FORMAT_VERSION} | record | {EXPORT_KEY: {"precision": precision}}
     write_record(folder, record)
     write_card(folder, settings, record)
@@ -99,8 +98,8 @@ def copy_export(origin: Path, folder: Path, fusion: Fusion, record: Record) -> N
     settings, (crop, quality, _) = read_config(origin), read_export(origin)
     settings |= {"fusion": fusion.to_dict(), "quality": quality.to_dict(), "format_version": FORMAT_VERSION}
     precision = settings.pop(EXPORT_KEY)["precision"]
-    finder = FaceFinder(origin / FINDER_FILE if (origin / FINDER_FILE).exists() else None)
-    write_export_files(folder, settings, crop, record, precision, finder)
+    yunet = (origin / FINDER_FILE).read_bytes() if (origin / FINDER_FILE).exists() else b""
+    write_export_files(folder, settings, crop, record, precision, yunet)
 
 
 def _graph_digest(folder: Path) -> str:

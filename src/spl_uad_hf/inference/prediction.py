@@ -39,7 +39,7 @@ class Prediction:
         attack_score: The worst face's score. For a video, that of its worst second.
         threshold: Always 0.5: calibration moves the scores, not the threshold.
         box: The worst face, as (x, y, width, height) in the upright picture.
-        faces: Every judged face. For a video, those of its worst frame.
+        faces: Every judged face. For a video, those of `best_frame`, or for an attack of the worst frame.
         frames_judged: How many frames held a face that was judged. A picture is one frame.
         error: Why the input could not be read.
         reason: For "no_face", what to tell the person, such as "too_small" or "too_dark".
@@ -90,10 +90,12 @@ def decide(presentation: Presentation, fusion: Fusion, video_score: VideoScore) 
         return Prediction(None, "no_face", frames_judged=num_judged, reason=reason)
 
     worst, score = presentation.frame_log_odds(fusion), float(sigmoid(np.array(log_odds)))
-    shown, is_attack = frames[int(worst.argmax())], score > THRESHOLD
+    is_attack, best = score > THRESHOLD, None
+    if presentation.per_second > 1 and not is_attack:
+        live = (frame for frame, own in zip(frames, worst, strict=True) if own <= 0 and not frame.reason)
+        best = max(live, key=lambda frame: frame.sharpness, default=None)
+    shown = best or frames[int(worst.argmax())]
     face = int(fusion.log_odds(shown.logits).argmax())
-    live = [frame for frame, own in zip(frames, worst, strict=True) if own <= 0 and not frame.reason]
-    has_best = presentation.per_second > 1 and live and not is_attack
     return Prediction(
         None,
         "attack" if is_attack else "live",
@@ -102,7 +104,7 @@ def decide(presentation: Presentation, fusion: Fusion, video_score: VideoScore) 
         box=shown.boxes[face],
         faces=tuple(_face(box, logits, fusion) for box, logits in zip(shown.boxes, shown.logits, strict=True)),
         frames_judged=num_judged,
-        best_frame=max(live, key=lambda frame: frame.sharpness).number if has_best else None,
+        best_frame=best.number if best else None,
     )
 
 

@@ -1,6 +1,7 @@
 """Refit a model's operating point on the user's own data. An export needs no torch for it."""
 
 import logging
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.evaluation.calibration import Target, calibrate, describe_moves
 from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
-from spl_uad_hf.evaluation.score_files import REASON_COLUMN
 from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems
 from spl_uad_hf.fusion import THRESHOLD, Fusion
 from spl_uad_hf.hub.export import copy_export, is_export
@@ -92,12 +92,24 @@ def calibrate_model(
     labels = ScoreTable.build(dataset, results, start).scores["label"]
     is_new = start.threshold_source is None and (start.scales, start.biases) == (Fusion.scales, Fusion.biases)
     presentations: list[Any] = [results[index] for index in labels.index]
-    fusion = calibrate(presentations, labels.tolist(), start, target, source=_SOURCE, new=FAMILIES if is_new else ())
+    fusion = calibrate(
+        presentations,
+        labels.tolist(),
+        start,
+        target,
+        source=_SOURCE,
+        new=FAMILIES if is_new else (),
+        is_stale=not start.threshold_source,
+    )
     table = ScoreTable.build(dataset, results, fusion)
-    judged = table.scores[table.scores[REASON_COLUMN] == ""]
+    judged = table.scores[[not each.reason for each in presentations]]
     metrics = measure_table(judged, threshold=THRESHOLD, threshold_source=fusion.threshold_source)
     live = dataset.select(judged.index[judged["label"] == LIVE])
-    warnings = _warn_of_open_doors(runtime, live, start, fusion) if target_bpcer else []
+    warnings = (
+        _warn_of_open_doors(runtime, live, start, fusion)
+        if len(live) and (target_bpcer or metrics["num_attack"] < NUM_SIMULATED)
+        else []
+    )
     metrics |= {"failures": table.count_failures(), "moves": describe_moves(start, fusion), "warnings": warnings}
     if not is_main_process():
         return metrics
@@ -113,11 +125,9 @@ def calibrate_model(
         write_seen(folder, seen)
     table.log_failures()
     notes = describe_problems(metrics) + warnings
-    if reasons := table.scores.loc[table.scores[REASON_COLUMN] != "", REASON_COLUMN].value_counts().to_dict():
+    if reasons := Counter(each.reason for each in presentations if each.reason):
         causes = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
-        notes.append(
-            f"{sum(reasons.values())} of {len(dataset)} files would be answered no_face, and are left out: {causes}."
-        )
+        notes.append(f"{sum(reasons.values())} of {len(dataset)} files are left out, with no face to judge: {causes}.")
     if reused := sum(digest in seen.get(TRAINING, ()) for digest in digests):
         notes.append(f"{reused} of these files overlap the model's training data, so new data will miss the target.")
     if not metrics["num_attack"]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Self, get_args
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -67,6 +68,17 @@ def distinct(faces: Iterable[Detection]) -> list[Detection]:
         if not any(map(face.is_same, kept)):
             kept.append(face)
     return kept
+
+
+def turn_about(
+    centre: tuple[float, float], tilt: float, size: tuple[int, int], mirror: bool = False
+) -> NDArray[np.float64]:
+    """Return the affine matrix that levels a face of this tilt, and takes `centre` to the middle of `size`."""
+    turn = np.array(cv2.getRotationMatrix2D(centre, tilt, 1), dtype=float)
+    if mirror:
+        turn[0] *= -1
+    turn[:, 2] = np.array(size) / 2 - turn[:, :2] @ centre
+    return turn
 
 
 def whole_picture(picture: NDArray[np.uint8]) -> Box:

@@ -25,7 +25,7 @@ ChannelOrder = Literal["rgb", "bgr"]
 
 _BLACK = 18  # Video's own black is 16.
 _FLAT = 8  # The most that the levels of a blank picture, or of a bar's outer line, differ by.
-_FILLS_A_CROP = 0.4  # Of its longer side.
+_FILLS_A_CROP, _OFF_CENTRE = 0.4, 0.2  # Of the crop's longer side, and of the face's.
 _BOX_SIZES = (0.5, 2.3)  # From a box of the eyes and the mouth to one of the whole head, in sides of our own.
 
 
@@ -92,19 +92,19 @@ def examine_input(
     source: PictureSource, framing: Framing, finder: FaceFinder, num_frames: int = DEFAULT_FRAMES
 ) -> Iterator[tuple[Still, Examination]]:
     """Examine a video's sampled frames, or every picture that a file holds. Raises `MediaError`, also at the end."""
-    for still in _read_stills(source, framing, num_frames):
+    for still in _read_stills(source, framing, finder, num_frames):
         examination = examine(still, framing, finder)
         if examination.faces or not still.is_attachment:
             yield still, examination
 
 
-def _read_stills(source: PictureSource, framing: Framing, num_frames: int) -> Iterator[Still]:
+def _read_stills(source: PictureSource, framing: Framing, finder: FaceFinder, num_frames: int) -> Iterator[Still]:
     if isinstance(source, str | os.PathLike) and is_video(source):
         for frame in sample_clip(source, num_frames):
             yield Still(frame.picture, frame.index, frame.repeats, math.floor(1 / frame.step + 1e-6))
         return
     is_reversed = isinstance(source, np.ndarray) and framing.channel_order == "bgr"
-    for number, (pixels, is_attachment) in enumerate(read_pictures(source)):
+    for number, (pixels, is_attachment) in enumerate(read_pictures(source, finder.find)):
         yield Still(np.ascontiguousarray(pixels[..., ::-1]) if is_reversed else pixels, number, 1, 1, is_attachment)
 
 
@@ -121,7 +121,7 @@ def examine(still: Still, framing: Framing, finder: FaceFinder) -> Examination:
     if len(faces) > MAX_FACES:
         raise MediaError(f"the picture shows more than {MAX_FACES} faces; give the box of the one to judge")
     boxes = [face.box_in(pixels) for face in faces]
-    if framing.cropped and not box and len(faces) == 1 and faces[0].side >= _FILLS_A_CROP * max(pixels.shape[:2]):
+    if framing.cropped and not box and len(faces) == 1 and _fills(faces[0], pixels):
         boxes = [whole_picture(pixels)]
     measured = [(each, measure_quality(pixels, face)) for each, face in zip(boxes, faces, strict=True)]
     return Examination(scene, measured, is_blank=not faces and bool(np.ptp(pixels, axis=(0, 1)).max() <= _FLAT))
@@ -161,6 +161,13 @@ def _bar_rows(rows: NDArray[np.uint8]) -> int:
         return 0
     is_straight = (sampled[edge + 1] > _FLAT).mean() > 0.4 and levels[edge - 2] < levels[edge + 1] / 4
     return edge + int(levels[edge] < 0.8 * levels[edge + 1]) if is_straight else 0
+
+
+def _fills(face: Detection, crop: NDArray[np.uint8]) -> bool:
+    """The model gets the middle of a crop, which must be the face."""
+    rows, columns = crop.shape[:2]
+    is_centred = max(abs(face.x - columns / 2), abs(face.y - rows / 2)) <= _OFF_CENTRE * face.side
+    return is_centred and face.side >= _FILLS_A_CROP * max(rows, columns)
 
 
 def _picked(faces: list[Detection], box: Box, picture: NDArray[np.uint8], finder: FaceFinder) -> list[Detection]:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.media.boxes import MAX_FACES, Detection, distinct
+from spl_uad_hf.media.boxes import MAX_FACES, Detection, distinct, turn_about
 
 Grey = NDArray[np.uint8]
 
@@ -67,7 +67,7 @@ _FURTHER_PASSES = (
     _Pass(Probe(tilt=40), 0.2),
     _Pass(Probe(tilt=-40), 0.2),
 )
-_TURNED_PASSES = tuple(_Pass(Probe(tilt=tilt), 0.2, 0.9) for tilt in range(_TURNED, 316, 30))
+_TURNED_PASSES = tuple(_Pass(Probe(tilt=tilt), 0.14, 0.9) for tilt in range(_TURNED, 316, 30))
 
 # A cascade keeps scratch buffers, so threads cannot share one.
 _loaded = threading.local()
@@ -206,10 +206,7 @@ def _scan(
     grey: Grey, probe: Probe, centre: tuple[float, float], size: tuple[int, int], step: float, sides: tuple[int, int]
 ) -> list[Detection]:
     """Run a cascade on the `size` pixels around `centre`. The squares are in the coordinates of `grey`."""
-    turn = np.array(cv2.getRotationMatrix2D(centre, probe.tilt, 1), dtype=float)
-    if probe.mirror:
-        turn[0] *= -1
-    turn[:, 2] = np.array(size) / 2 - turn[:, :2] @ centre
+    turn = turn_about(centre, probe.tilt, size, probe.mirror)
     turned = cv2.warpAffine(grey, turn, size, borderMode=cv2.BORDER_REPLICATE)
     windows = _cascade(probe.cascade).detectMultiScale(
         turned, step, minNeighbors=0, minSize=(sides[0],) * 2, maxSize=(sides[1],) * 2

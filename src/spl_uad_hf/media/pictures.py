@@ -5,7 +5,7 @@ import os
 import re
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
@@ -23,10 +23,12 @@ from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from spl_uad_hf.errors import MediaError
+from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.files import SIGNATURE_BYTES, open_file, picture_format, video_format
 
 PictureSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+Find = Callable[[NDArray[np.uint8]], list[Box]]  # For faces under transparency, and in an attachment.
 
 MAX_PICTURES = 64
 MAX_PICTURE_PIXELS = 210_000_000
@@ -96,7 +98,11 @@ class StoredPicture(NamedTuple):
     is_attachment: bool
 
 
-def read_picture(source: PictureSource) -> NDArray[np.uint8]:
+def _find_by_default(picture: NDArray[np.uint8]) -> list[Box]:
+    return FaceFinder().find(picture)
+
+
+def read_picture(source: PictureSource, find: Find = _find_by_default) -> NDArray[np.uint8]:
     """Return the upright (height, width, 3) RGB pixels of a file, its bytes, a Pillow image or a uint8 RGB array.
 
     Raises:
@@ -112,12 +118,12 @@ def read_picture(source: PictureSource) -> NDArray[np.uint8]:
     if isinstance(source, Image.Image):
         _check_size(*source.size)
         with _using_callers_image, _decoder_errors():
-            return _decode(source)
+            return _decode(source, find)
     with _open(source) as image:
-        return _decode(image)
+        return _decode(image, find)
 
 
-def read_pictures(source: PictureSource) -> Iterator[StoredPicture]:
+def read_pictures(source: PictureSource, find: Find = _find_by_default) -> Iterator[StoredPicture]:
     """Yield every picture that another program may take from a file, starting with that of `read_picture`.
 
     These are an animation's frames, a TIFF's pages, an MPO's views and a HEIC's top-level images. An attachment that
@@ -132,11 +138,11 @@ def read_pictures(source: PictureSource) -> Iterator[StoredPicture]:
         _check_size(*source.size)
         # All at once, so that the image is as it was before its owner sees it again.
         with _using_callers_image, _decoder_errors():
-            pictures = _decode_callers(source)
+            pictures = _decode_callers(source, find)
         yield from pictures
     else:
         with _open(source) as image:
-            yield from (picture for _, picture in _decode_all(image))
+            yield from (picture for _, picture in _decode_all(image, find))
 
 
 def describe_picture(source: str | os.PathLike[str] | bytes) -> PictureHeader:
@@ -242,7 +248,7 @@ def _attachments(image: Image.Image) -> list[Image.Image]:
     return [JpegImageFile(_WholeFile(cast(Any, io.BytesIO(content[start : ends[start]])))) for start in starts]
 
 
-def _decode_all(image: Image.Image) -> Iterator[tuple[int, StoredPicture]]:
+def _decode_all(image: Image.Image, find: Find) -> Iterator[tuple[int, StoredPicture]]:
     """Yield the pictures with their numbers, the current one first."""
     frames, attachments = _frame_sizes(image), _attachments(image)
     sizes = [*frames.values(), *(attachment.size for attachment in attachments)]
@@ -258,22 +264,22 @@ def _decode_all(image: Image.Image) -> Iterator[tuple[int, StoredPicture]]:
     for frame in frames:
         if frame != image.tell():
             image.seek(frame)
-        main = _decode(image)
+        main = _decode(image, find)
         yield frame, StoredPicture(main, False)
     for number, attachment in enumerate(attachments, 1):
-        pixels = _decode(attachment)
+        pixels = _decode(attachment, find)
         # It is stored the same way up as the main picture, often with no orientation of its own.
-        if not _is_derived(_upright_pixels(attachment, _orientation(image)), main):
+        if not _is_derived(_upright_pixels(attachment, _orientation(image), find), main, find):
             yield number, StoredPicture(pixels, True)
 
 
-def _decode_callers(image: Image.Image) -> list[StoredPicture]:
-    current, first = image.tell(), StoredPicture(_decode(image), False)
+def _decode_callers(image: Image.Image, find: Find) -> list[StoredPicture]:
+    current, first = image.tell(), StoredPicture(_decode(image, find), False)
     if not getattr(image, "is_animated", False):
         return [first]
     if not hasattr(image, "_fp"):
         try:
-            return [picture for _, picture in _decode_all(image)]
+            return [picture for _, picture in _decode_all(image, find)]
         finally:
             image.seek(current)
     # Pillow cannot rewind an APNG, so an image that still reads from its file is opened a second time.
@@ -285,10 +291,10 @@ def _decode_callers(image: Image.Image) -> list[StoredPicture]:
     file = io.BytesIO(image._fp.read())
     image._fp.seek(position)
     twin = JpegImageFile(file) if image.format == "MPO" else cast(Any, type(image))(file)
-    return [first, *(picture for number, picture in _decode_all(twin) if number != current)]
+    return [first, *(picture for number, picture in _decode_all(twin, find) if number != current)]
 
 
-def _is_derived(attachment: NDArray[np.uint8], main: NDArray[np.uint8]) -> bool:
+def _is_derived(attachment: NDArray[np.uint8], main: NDArray[np.uint8], find: Find) -> bool:
     """Tell a gain map or a preview, which is grey or smaller and shows what the main picture shows."""
     is_grey = bool(np.ptp(attachment[::8, ::8], axis=2).mean() < 2)
     if not (is_grey or attachment.size < main.size) or not _same_structure(attachment, main, is_grey):
@@ -301,7 +307,7 @@ def _is_derived(attachment: NDArray[np.uint8], main: NDArray[np.uint8]) -> bool:
             main[round(y * down) : round((y + height) * down), round(x * across) : round((x + width) * across)],
             is_grey,
         )
-        for x, y, width, height in FaceFinder().find(attachment)
+        for x, y, width, height in find(attachment)
     )
 
 
@@ -327,12 +333,12 @@ def _blurred(grey: NDArray[np.float64], sigma: float) -> NDArray[np.float64]:
     return np.asarray(cv2.GaussianBlur(grey, (0, 0), sigma))
 
 
-def _decode(image: Image.Image) -> NDArray[np.uint8]:
+def _decode(image: Image.Image, find: Find) -> NDArray[np.uint8]:
     if isinstance(image, TiffImageFile) and image.tile:
         # Left to allocate, this decoder applies Pillow's pixel limit after all.
         image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
     image.load()
-    return _upright_pixels(image, _orientation(image))
+    return _upright_pixels(image, _orientation(image), find)
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:
@@ -340,7 +346,7 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
 
 
-def _upright_pixels(image: Image.Image, orientation: int) -> NDArray[np.uint8]:
+def _upright_pixels(image: Image.Image, orientation: int, find: Find) -> NDArray[np.uint8]:
     """Return the (height, width, 3) pixels of a loaded image, turned by an EXIF orientation."""
     mode = "RGBA" if image.has_transparency_data else "RGB"
     width, height = image.size[::-1] if orientation in _SIDEWAYS else image.size
@@ -356,7 +362,7 @@ def _upright_pixels(image: Image.Image, orientation: int) -> NDArray[np.uint8]:
             slice(image.height - bottom, image.height - top) if orientation in _TOP_GOES_LAST else slice(top, bottom)
         )
         pixels[(slice(None), span) if orientation in _SIDEWAYS else span] = np.asarray(strip)
-    return _flatten(pixels) if mode == "RGBA" else pixels
+    return _flatten(pixels, find) if mode == "RGBA" else pixels
 
 
 def _orientation(image: Image.Image) -> int:
@@ -390,7 +396,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     return image
 
 
-def _flatten(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def _flatten(pixels: NDArray[np.uint8], find: Find) -> NDArray[np.uint8]:
     """Lay a picture on white.
 
     Most programs drop the alpha channel instead. A face matcher among them would see a face that was never
@@ -399,7 +405,7 @@ def _flatten(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     colours, alpha = np.ascontiguousarray(pixels[..., :3]), pixels[..., 3]
     if alpha.min() == alpha.max() >= 128:
         return colours
-    for x, y, width, height in FaceFinder().find(colours):
+    for x, y, width, height in find(colours):
         if alpha[y + height // 4 : y + height * 3 // 4, x + width // 4 : x + width * 3 // 4].min() < 128:
             raise MediaError("the picture hides a face under transparency; save it without an alpha channel")
     white = Image.new("RGB", alpha.shape[::-1], "white")

@@ -19,7 +19,7 @@ class Quality(NamedTuple):
     """What is measured of a face. Each is taken within the face, so that no background counts.
 
     Attributes:
-        size: The side of its square, in pixels.
+        size: The side of its square, in pixels that are not copies of their neighbours.
         brightness: The level of its brightest parts, from 0 to 255. Unlike the mean, it hardly follows skin tone.
         sharpness: Its fine detail, as a share of its coarse detail, in the direction that has least.
         colour: How far it is from a picture in one tone, such as grey or sepia, in levels.
@@ -42,7 +42,7 @@ class QualityLimits:
     min_size: float = 64
     min_brightness: float = 60
     min_sharpness: float = 2.1
-    min_colour: float = 0.9
+    min_colour: float = 0.8
     min_warmth: float = -0.03
     max_tilt: float = 45
 
@@ -72,7 +72,7 @@ def measure_quality(picture: NDArray[np.uint8], face: Detection) -> Quality:
     smooth = np.asarray(cv2.GaussianBlur(pixels, (0, 0), 1), np.float32)
     red, green, blue = np.median(smooth.reshape(-1, 3), axis=0)
     measures = (
-        face.side,
+        face.side * _distinct_share(inner),
         np.percentile(smooth.max(-1), 95),
         _sharpness(smooth.mean(-1)),
         _colour(smooth.reshape(-1, 3)),
@@ -80,6 +80,19 @@ def measure_quality(picture: NDArray[np.uint8], face: Detection) -> Quality:
         abs(face.tilt),
     )
     return Quality(*(round(float(measure), 4) for measure in measures))
+
+
+def _distinct_share(face: NDArray[np.uint8]) -> float:
+    """A tiny face that was enlarged by repeating its pixels has sharp edges, and no more detail than before."""
+    shares = []
+    for green in (face[..., 1], face[..., 1].T):
+        steps = np.abs(np.diff(green[:: max(1, len(green) // _SIDE)].astype(np.float32))).mean(0, keepdims=True)
+        # Compression blurs the copies, so a step counts by the largest one near it.
+        shares.append(
+            np.mean(steps >= 0.25 * cv2.dilate(steps, np.ones((1, 2 * (steps.size // 24) + 3)))) if steps.size else 1
+        )
+    # Stripes or a hard shadow make many small steps in one direction alone.
+    return float(max(shares)) if max(shares) < 0.7 else 1.0
 
 
 def _sharpness(grey: NDArray[np.floating]) -> float:
@@ -98,4 +111,5 @@ def _colour(pixels: NDArray[np.floating]) -> float:
     """In a picture of one tone, each pixel's colour follows from its grey level."""
     grey = pixels.mean(-1, keepdims=True)
     curve = np.vander(grey[:, 0] / 128 - 1, 5).astype(np.float64)
-    return float(np.std(pixels - curve @ np.linalg.lstsq(curve, pixels)[0]))
+    residuals = pixels - curve @ np.linalg.lstsq(curve, pixels)[0]
+    return float(np.quantile(residuals.std(-1), 0.7))  # One spot of colour is not enough.

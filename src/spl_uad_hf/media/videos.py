@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,7 @@ MAX_FRAME_PIXELS = 36_000_000
 _MAX_DECODED_PIXELS = 2 * MAX_FRAME_PIXELS
 
 _LONGEST_STEP = Fraction(1, 3)
+_SHORTEST_GAP = 0.7  # Between two samples, in steps.
 # Whatever the time stamps say, one of this many frames is sampled. No camera takes them within the instant.
 _LONGEST_STRIDE = 30
 _INSTANT_SECONDS = 0.05
@@ -50,7 +51,7 @@ _BLIND_TO_ZEROS = {"mjpeg", "vp8", "vp9"}
 class ClipFrame(NamedTuple):
     """A sampled frame: its upright RGB pixels, and its number in the clip.
 
-    It is on the screen at `repeats` of the sample times, which are `step` seconds apart.
+    It is on the screen at `repeats` of the sample times, which are at most `step` seconds apart.
     """
 
     picture: NDArray[np.uint8]
@@ -83,7 +84,7 @@ def read_frames(path: str | os.PathLike[str], count: int) -> Iterator[NDArray[np
 
 
 def sample_clip(source: str | os.PathLike[str] | bytes, least: int = DEFAULT_FRAMES) -> Iterator[ClipFrame]:
-    """Yield the frames on the screen at evenly spaced times: three a second, and no fewer than `least` in all.
+    """Yield the frames on the screen at uneven times: three or four a second, and no fewer than `least` in all.
 
     Where more than 30 frames lie between two samples, frames between them are yielded too.
 
@@ -138,10 +139,15 @@ def _plan_samples(timeline: Timeline, least: int) -> tuple[float, NDArray[np.int
         raise MediaError("the video's time stamps squeeze many frames into an instant; record or encode it again")
     # Fractions, because a sample often falls on the very start of a frame.
     duration = timeline.end * timeline.tick
-    step = min(_LONGEST_STEP, duration / least)
+    step = min(_LONGEST_STEP, duration / least, _LONGEST_STRIDE * duration / total)
     count = math.ceil(duration / step)
     first = (duration - (count - 1) * step) / 2
-    times = [(first + number * step) // timeline.tick for number in range(count)]
+    times: Any = [(first + number * step) // timeline.tick for number in range(count)]
+    if duration / total < _SHORTEST_GAP * step:
+        # Even gaps would let a live frame at just those times hide all the others. The same file gets the same gaps.
+        gaps = np.random.default_rng(timeline.sizes).uniform(_SHORTEST_GAP, 1, 2 * count)
+        times = (np.cumsum(gaps) - _SHORTEST_GAP) * float(step / timeline.tick)
+        times = times[times < timeline.end]
     repeats = np.bincount(np.searchsorted(ticks, times, "right") - 1, minlength=total)
     for before, after in pairwise([-1, *np.flatnonzero(repeats), total]):
         parts = math.ceil((after - before) / _LONGEST_STRIDE)

@@ -1,6 +1,6 @@
 """YuNet, a small neural face detector that OpenCV runs.
 
-Four sweeps, a quarter turn apart, propose faces. Each is then looked at closely at a fixed size, which confirms it and
+Eight sweeps, 45 degrees apart, propose faces. Each is then looked at closely at a fixed size, which confirms it and
 gives its tilt, and a box that hardly depends on the rest of the picture.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.media.boxes import Detection, distinct
+from spl_uad_hf.media.boxes import Detection, distinct, turn_about
 
 REPOSITORY = "opencv/face_detection_yunet"
 FILE_NAME = "face_detection_yunet_2023mar.onnx"
@@ -24,7 +24,8 @@ SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
 _SECONDS_TO_ANSWER = 2
 _PROPOSED, _CONFIRMED, _CLEAR, _CERTAIN = 0.25, 0.78, 0.89, 0.9
-_SWEEP_SIDE, _QUARTER_TURNS = 256, 4
+_SWEEP_SIDE, _MOST_ENLARGEMENT = 256, 4 / 3
+_TILTS = range(0, 360, 45)  # YuNet overlooks a small face that is turned by much over 20 degrees.
 _PATCH_FACE, _PATCH_SIDE = 60, 96
 _TILT_COST = 0.03
 _TINY = 64
@@ -68,9 +69,9 @@ class YuNet:
 
     def detect(self, picture: NDArray[np.uint8]) -> list[Detection]:
         """Return the faces in an RGB picture, the surest first."""
-        scale = _SWEEP_SIDE / min(picture.shape[:2])
+        scale = min(_MOST_ENLARGEMENT, _SWEEP_SIDE / min(picture.shape[:2]))
         small = _resize(picture, scale)
-        candidates = [face.moved(1 / scale) for turns in range(_QUARTER_TURNS) for face in self._sweep(small, turns)]
+        candidates = [face.moved(1 / scale) for tilt in _TILTS for face in self._sweep(small, tilt)]
         faces: list[Detection] = []
         for candidate in sorted(candidates, key=lambda face: -face.score)[:_MAX_CANDIDATES]:
             if not any(face.score >= _CERTAIN and face.is_same(candidate) for face in faces):
@@ -82,11 +83,11 @@ class YuNet:
         tiny = min(_TINY, max((face.side for face in faces), default=0) / 2)
         return [face for face in faces if face.side >= tiny or face.score + _TILT_COST * bool(face.tilt) >= _CLEAR]
 
-    def _sweep(self, picture: NDArray[np.uint8], turns: int) -> Iterator[Detection]:
+    def _sweep(self, picture: NDArray[np.uint8], tilt: int) -> Iterator[Detection]:
         rows, columns = picture.shape[:2]
-        for x, y, side, score, _ in self._run(np.ascontiguousarray(np.rot90(picture, turns))):
-            x, y = ((x, y), (columns - y, x), (columns - x, rows - y), (y, rows - x))[turns]
-            yield Detection(x, y, side, score, 90 * turns)
+        cos, sin = abs(math.cos(math.radians(tilt))), abs(math.sin(math.radians(tilt)))
+        size = round(columns * cos + rows * sin), round(rows * cos + columns * sin)
+        return self._run_turned(picture, (columns / 2, rows / 2), tilt, size)
 
     def _look(self, picture: NDArray[np.uint8], candidate: Detection) -> Detection:
         region, scale = candidate.box_in(picture, 2.5), _PATCH_FACE / max(candidate.side, 1)
@@ -94,21 +95,20 @@ class YuNet:
             return candidate._replace(score=0)
         around = _resize(region.cut(picture), scale)
         centre = (candidate.x - region.x) * scale, (candidate.y - region.y) * scale
+        for face in self._run_turned(around, centre, candidate.tilt, (_PATCH_SIDE, _PATCH_SIDE)):
+            if math.dist(face[:2], centre) < _PATCH_FACE / 2 < face.side:
+                return face.moved(1 / scale, region.x, region.y)
+        return candidate._replace(score=0)
 
-        def turned(tilt: float) -> Detection:
-            turn = np.array(cv2.getRotationMatrix2D(centre, tilt, 1), dtype=float)
-            turn[:, 2] += _PATCH_SIDE / 2 - np.array(centre)
-            for face in self._run(cv2.warpAffine(around, turn, (_PATCH_SIDE, _PATCH_SIDE))):
-                x, y = (cv2.invertAffineTransform(turn) @ np.array([face.x, face.y, 1])).tolist()
-                if math.dist((x, y), centre) < _PATCH_FACE / 2 < face.side:
-                    return face._replace(x=x, y=y, tilt=tilt)
-            return Detection(*centre, _PATCH_FACE, 0, tilt)
-
-        best = turned(candidate.tilt)
-        if _PROPOSED < best.score < _CERTAIN:
-            level = max((turned(candidate.tilt + step) for step in (-35, 35)), key=lambda face: face.score)
-            best = level if level.score > best.score + _TILT_COST else best
-        return best.moved(1 / scale, region.x, region.y)
+    def _run_turned(
+        self, picture: NDArray[np.uint8], centre: tuple[float, float], tilt: float, size: tuple[int, int]
+    ) -> Iterator[Detection]:
+        """Search the `size` pixels around `centre` for faces with this tilt."""
+        turn = turn_about(centre, tilt, size)
+        back = cv2.invertAffineTransform(turn)
+        for face in self._run(cv2.warpAffine(picture, turn, size)):
+            x, y = (back @ np.array([face.x, face.y, 1])).tolist()
+            yield face._replace(x=x, y=y, tilt=tilt)
 
     def _run(self, picture: Any) -> list[Detection]:
         """Each face is the square of the area of YuNet's tall box. Its landmarks stay level in a turned face."""
