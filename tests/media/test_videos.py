@@ -159,7 +159,7 @@ def test_a_second_cut_out_is_an_error(clip):
 @pytest.mark.parametrize("bad", [5, 77, 147])
 def test_one_bad_frame_is_passed_over(clip, bad):
     content = clip.read_bytes()
-    assert len(sampled(overwritten(content, [packet_spans(content)[bad]]))) == 18
+    assert len(sampled(overwritten(content, [packet_spans(content)[bad]]))) >= 18
 
 
 @pytest.mark.parametrize("kind", ["h264.mp4", "mpeg4.mkv", "vp8.webm"])

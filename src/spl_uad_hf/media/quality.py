@@ -112,4 +112,5 @@ def _colour(pixels: NDArray[np.floating]) -> float:
     grey = pixels.mean(-1, keepdims=True)
     curve = np.vander(grey[:, 0] / 128 - 1, 5).astype(np.float64)
     residuals = pixels - curve @ np.linalg.lstsq(curve, pixels)[0]
-    return float(np.quantile(residuals.std(-1), 0.7))  # One spot of colour is not enough.
+    # One spot of colour is not enough, though it bends the curve.
+    return float(min(np.quantile(each.std(-1), 0.7) for each in (residuals, pixels)))
