@@ -59,7 +59,7 @@ def toy_picture(label, rng):
     blotches = Image.fromarray(rng.integers(105, 135, (6, 6), dtype=np.uint8)).resize(
         TOY_FACE.shape[:2], Image.BILINEAR
     )
-    face = 0.3 * (TOY_FACE - TOY_FACE.mean((0, 1)))
+    face = 0.45 * (TOY_FACE - TOY_FACE.mean((0, 1)))
     pixels = np.asarray(blotches)[..., None] + face + CASTS[label] + rng.normal(0, 2, TOY_FACE.shape)
     return np.clip(pixels, 0, 255).astype(np.uint8)
 

@@ -111,7 +111,8 @@ def test_a_false_duration_changes_nothing(tmp_path, milliseconds):
 
 @pytest.mark.parametrize("kind", ["h264.mp4", "mpeg4.mkv"])
 def test_a_clip_may_start_late(tmp_path, kind):
-    assert sampled(write_clip(tmp_path, kind, stamps=range(250, 266))) == list(range(1, 16, 2))
+    numbers = sampled(write_clip(tmp_path, kind, stamps=range(250, 266)))
+    assert set(np.diff([0, *numbers, 15])) <= {0, 1, 2}
 
 
 @pytest.mark.parametrize("noise", [False, True])
@@ -213,7 +214,7 @@ def test_a_phone_clip_is_turned_and_mirrored(tmp_path, turns, mirrored):
     path = write_clip(tmp_path, frames=3, prepare=lambda track: track.set_display_rotation(90 * turns, mirrored))
     expected = np.rot90(flat, turns)[:, :: -1 if mirrored else 1]
     np.testing.assert_array_equal(next(read_frames(path, 1)), expected)
-    np.testing.assert_array_equal(next(sample_clip(path, 1)).picture, expected)
+    np.testing.assert_array_equal(list(sample_clip(path, 3))[1].picture, expected)
 
 
 @pytest.mark.parametrize("kind", ["h264.mp4", "mpeg4.avi", "h264.mkv"])

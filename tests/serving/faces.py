@@ -1,4 +1,4 @@
-"""The astronaut's face in the toy task's colours: a red or a green cast is an attack."""
+"""The astronaut's face in the toy task's colours: a red or a yellow cast is an attack."""
 
 import io
 
@@ -12,8 +12,8 @@ from tests.tiny import CASTS
 def toy_faces(*labels):
     """Return a picture with one face for each label, side by side."""
     face = astronaut()[:256, 96:352]
-    pale = 120 + 0.3 * (face - face.mean((0, 1)))
-    return Image.fromarray(np.hstack([pale + CASTS[label] for label in labels]).astype(np.uint8))
+    pale = 120 + 0.45 * (face - face.mean((0, 1)))
+    return Image.fromarray(np.hstack([pale + CASTS[label] for label in labels]).clip(0, 255).astype(np.uint8))
 
 
 def encoded(picture, format="PNG", **options):

@@ -53,7 +53,14 @@ class FaceBuilder(datasets.GeneratorBasedBuilder):
         super().__init__(cache_dir=str(cache_dir), dataset_name="faces", config_name=content.hexdigest()[:32])
 
     def build(self) -> Dataset:
-        self.download_and_prepare()
+        # Writing a split takes a moment, so its bar would only be noise, above all in a log file.
+        had_bars = datasets.is_progress_bar_enabled()
+        datasets.disable_progress_bars()
+        try:
+            self.download_and_prepare()
+        finally:
+            if had_bars:
+                datasets.enable_progress_bars()
         return self.as_dataset(split=self.split)
 
     def _info(self) -> datasets.DatasetInfo:
