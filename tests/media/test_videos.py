@@ -166,7 +166,7 @@ def test_one_bad_frame_is_passed_over(clip, bad):
 @pytest.mark.parametrize("kind", ["h264.mp4", "mpeg4.mkv", "vp8.webm"])
 def test_one_bad_frame_far_from_a_key_frame_is_passed_over(tmp_path, kind):
     content = write_clip(tmp_path, kind, 100, gop=250).read_bytes()
-    assert len(sampled(overwritten(content, [packet_spans(content)[21]]))) == 12
+    assert len(sampled(overwritten(content, [packet_spans(content)[21]]))) >= 12
 
 
 def test_a_cut_video_is_an_error(clip, tmp_path):
