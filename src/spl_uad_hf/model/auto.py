@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForImageClassification
+from transformers.models.auto.video_processing_auto import VIDEO_PROCESSOR_MAPPING
 
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.hub.folder import TASK
@@ -64,3 +65,5 @@ AutoConfig.register(SPLUADConfig.model_type, SPLUADConfig)
 AutoModel.register(SPLUADConfig, SPLUADModel)
 AutoModelForImageClassification.register(SPLUADConfig, SPLUADModel)
 AutoImageProcessor.register(SPLUADConfig, image_processor_classes={"pil": SPLUADImageProcessor})
+# It has none. Left unsaid, `pipeline` would derive one from `auto_map`, and ask the user whether to run remote code.
+VIDEO_PROCESSOR_MAPPING.register(SPLUADConfig, {})

@@ -32,6 +32,7 @@ class Judge:
         self.require_room()
         self.num_admitted += 1
         try:
+            await request.is_disconnected()  # After a large upload, the server reads on only once it is asked.
             async with self._turns:
                 # Under overload, work for callers who gave up would keep the queue full.
                 if await request.is_disconnected():

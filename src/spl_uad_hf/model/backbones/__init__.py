@@ -6,6 +6,7 @@ Each of these is a folder, a Hub id, or `id@revision`. Every module of this pack
 import json
 import logging
 import pkgutil
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import disable_progress_bars, httpx
 from safetensors import SafetensorError
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase, VisionTextDualEncoderModel
@@ -156,9 +157,19 @@ def _source(part: str, hub_options: dict[str, Any]) -> _Source:
     with _opening(f"The backbone {name}"):
         if is_folder:
             path = Path(name).expanduser() / CONFIG_FILE
+        elif cached := _cached_config(name, revision, hub_options):
+            path = cached
         else:
             path = Path(hf_hub_download(name, CONFIG_FILE, revision=revision or None, **hub_options))
         return _Source(name, path.parent, _read_json(path))
+
+
+def _cached_config(name: str, revision: str, hub_options: dict[str, Any]) -> Path | None:
+    """A commit never changes. Even for a cached one, `hf_hub_download` may ask the Hub about other things."""
+    if not re.fullmatch("[0-9a-f]{40}", revision) or hub_options.get("force_download"):
+        return None
+    cached = try_to_load_from_cache(name, CONFIG_FILE, hub_options.get("cache_dir"), revision)
+    return Path(cached) if isinstance(cached, str) else None
 
 
 def _check(configs: Sequence[dict[str, Any]], name: str) -> None:
