@@ -45,6 +45,10 @@ def blurred(picture: np.ndarray, face: Detection, share: float) -> Scene:
     return cv2.GaussianBlur(picture, (0, 0), share * face.side), face
 
 
+def smoothed(picture: np.ndarray, face: Detection) -> Scene:
+    return cv2.bilateralFilter(picture, max(3, round(face.side / 25)), 40, face.side / 25), face
+
+
 def toned(picture: np.ndarray, face: Detection, white: str) -> Scene:
     return np.asarray(ImageOps.colorize(Image.fromarray(picture).convert("L"), "black", white)), face
 
@@ -67,6 +71,7 @@ CONDITIONS: dict[str, Callable[[np.ndarray, Detection], Scene]] = {
     **{f"Face of {side} pixels": partial(resized, side=side) for side in (96, 66, 48, 36)},
     **{f"Brightness {level}, with noise": partial(dimmed, level=level) for level in (65, 45, 25)},
     **{f"Blur of {share:.1%} of the face": partial(blurred, share=share) for share in (0.01, 0.015, 0.02, 0.03)},
+    "Beauty filter, simulated": smoothed,
     "Grey": partial(toned, white="white"),
     "Sepia": partial(toned, white="#ffe0b0"),
     "Red and blue swapped": lambda picture, face: (np.ascontiguousarray(picture[..., ::-1]), face),
