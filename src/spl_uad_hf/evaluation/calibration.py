@@ -242,7 +242,7 @@ def _meet_bpcer(live: _Sample, fusion: Fusion, free: Collection[str], rate: floa
     own, allowed = live.by_branch(fusion), _allowance(rate, len(live.is_plain))
 
     def is_met(candidate: Fusion) -> bool:
-        return bool((live.log_odds(candidate) > -ROUNDING * max(1.0, *fusion.scales)).sum() <= allowed)
+        return bool((live.log_odds(candidate) > -_rounding_margin(fusion)).sum() <= allowed)
 
     direction = min if is_met(fusion) else max
 
@@ -264,7 +264,11 @@ def _curve(
     log_odds: NDArray[np.float64], is_attack: NDArray[np.bool_], is_live: NDArray[np.bool_], fusion: Fusion
 ) -> ErrorCurve:
     rows = is_attack | is_live
-    return ErrorCurve.from_scores(is_attack[rows], log_odds[rows], margin=ROUNDING * max(1.0, *fusion.scales))
+    return ErrorCurve.from_scores(is_attack[rows], log_odds[rows], margin=_rounding_margin(fusion))
+
+
+def _rounding_margin(fusion: Fusion) -> float:
+    return ROUNDING * max(1.0, *fusion.scales)
 
 
 def _allowance(rate: float, count: int) -> int:
