@@ -12,14 +12,19 @@ TOY_SETTINGS = {"max_steps": 30, "batch_size": 8, "eval_steps": 30, "learning_ra
 
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
-    """Keep the faces that tests find out of the user's cache, in subprocesses too."""
+    """Keep the faces and graphs of tests out of the user's cache, in subprocesses too."""
     import datasets
+    from huggingface_hub import constants
 
     folder = tmp_path_factory.mktemp("datasets-cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_DATASETS_CACHE", str(folder))
         patch.setenv("SPL_UAD_FACE_DETECTOR", str(YUNET) if YUNET.exists() else "haar")  # And not ask the Hub.
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder)
+        patch.setenv("HF_ASSETS_CACHE", assets := str(tmp_path_factory.mktemp("assets")))
+        patch.setattr(constants, "HF_ASSETS_CACHE", assets)
+        # A graph takes seconds to build, even for a tiny model. Tests of the default runtime unset this.
+        patch.setenv("SPL_UAD_DEVICE", "cpu")
         yield
 
 
@@ -93,11 +98,13 @@ def trained_model(tmp_path_factory, toy_manifest, toy_settings):
 
 @pytest.fixture(scope="session")
 def starter():
-    """The shipped starter's `Detector`."""
+    """The shipped starter's `Detector`, as a user gets it with no option."""
     from spl_uad_hf import Detector
 
     try:
-        return Detector.from_pretrained()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("SPL_UAD_DEVICE")
+            return Detector.from_pretrained()
     except ModelError as error:
         if "cannot be opened" not in str(error) or os.environ.get("CI"):
             raise

@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +19,6 @@ from spl_uad_hf.export.fused_score import set_fused_score
 from spl_uad_hf.export.graph import check_export, made_up_pixels
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, read_seen
-from spl_uad_hf.inference import runtimes
 from spl_uad_hf.inference.runtimes import open_runtime
 from tests.tiny import random_pairs, shake
 
@@ -134,11 +132,3 @@ def test_an_export_overwrites_nothing_and_is_not_exported_again(exports, trained
     assert "already exists" in capsys.readouterr().err
     assert main(["export", f"--model={exports['fp32']}", f"--output_dir={tmp_path}"]) == 2
     assert "is an ONNX export" in capsys.readouterr().err
-
-
-def test_a_missing_extra_is_named(exports, trained_model, tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert main(["export", f"--model={trained_model}", f"--output_dir={tmp_path}"]) == 2
-    assert ".[onnx]" in capsys.readouterr().err
-    with pytest.raises(spl_uad_hf.SPLUADError, match=r"\[onnx\]"):
-        runtimes.OnnxRuntime(exports["fp32"])

@@ -17,6 +17,8 @@ from spl_uad_hf import Detector, SPLUADModel
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.inference.runtimes import open_runtime
+from tests.data.made_up import write_video
+from tests.tiny import TOY_LABELS, random_pairs, toy_picture
 
 ROOT = Path(__file__).parents[2]
 PREDICT_WITHOUT = """
@@ -64,6 +66,32 @@ def test_int8_does_not_round_a_nan_into_a_score(exports):
     assert np.isnan(open_runtime(exports["int8"]).branch_logits(pixels)).all()
 
 
+def test_a_graph_that_replaces_an_open_one_is_not_taken_up(exports, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    runtime, pixels = open_runtime(shutil.copytree(exports["fp32"], tmp_path / "export")), random_pairs(1).numpy()
+    expected = runtime.branch_logits(pixels)
+    shutil.copy(exports["int8"] / "model.onnx", tmp_path / "export")
+    monkeypatch.setattr("spl_uad_hf.export.runtime.count_busy", lambda: 2)
+    np.testing.assert_array_equal(runtime.branch_logits(pixels), expected)
+
+
+def test_many_inputs_and_a_video_score_as_in_torch(exports, trained_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    rng = np.random.default_rng(0)
+    pictures = [toy_picture(label, rng) for label in TOY_LABELS * 2]
+    write_video(clip := tmp_path / "clip.avi", pictures)
+    inputs = [*pictures, b"no picture", clip]
+    graph, expected = (
+        Detector.from_pretrained(exports["fp32"]),
+        Detector.from_pretrained(trained_model).predict(inputs),
+    )
+    assert expected[-1].frames_judged > 1
+    for rows in (graph.predict(inputs), graph.stream(iter(inputs)), map(graph.predict, inputs)):
+        assert [(row.verdict, row.frames_judged, row.attack_score) for row in rows] == [
+            (row.verdict, row.frames_judged, pytest.approx(row.attack_score, abs=1e-4)) for row in expected
+        ]
+
+
 def edit(name, **changes):
     return lambda folder: (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
 
@@ -106,6 +134,8 @@ def test_the_torch_free_requirements_have_the_packages_bounds():
     assert declared.keys() - listed.keys() == {
         "accelerate",
         "evaluate",
+        "onnx",
+        "onnxscript",
         "peft",
         "safetensors",
         "torch",

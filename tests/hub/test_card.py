@@ -178,7 +178,7 @@ def test_an_exports_card_offers_no_pipeline():
     card = render_card(settings(), record(export={"precision": "int8"}))
     assert "ONNX export, in int8" in card
     assert "from transformers" not in card
-    for phrase in ('pip install "./spl-uad-hf[onnx]"', FINDER_FILE, "opencv/face_detection_yunet", "MIT licence"):
+    for phrase in (FINDER_FILE, "opencv/face_detection_yunet", "MIT licence"):
         assert phrase in card
 
 

@@ -97,6 +97,18 @@ def test_what_came_before_a_callers_error_is_judged(detector):
     assert [row.verdict for row in rows] == ["live"] * 7
 
 
+@pytest.mark.parametrize("kind", ["buffer", "file"])
+def test_a_generator_may_reuse_its_buffer_or_its_file(detector, tmp_path, kind):
+    def frames():
+        buffer = np.empty_like(FACE)
+        for picture in (RED, FACE) * 3:
+            buffer[:] = picture
+            Image.fromarray(picture).save(tmp_path / "frame.bmp")
+            yield buffer if kind == "buffer" else tmp_path / "frame.bmp"
+
+    assert [row.verdict for row in detector.stream(frames())] == ["attack", "live"] * 3
+
+
 @pytest.mark.parametrize("decode", [True, False])
 def test_a_datasets_column_gives_a_row_each(detector, decode):
     pictures = datasets.Dataset.from_dict({"image": [Image.fromarray(FACE), Image.fromarray(RED)]})

@@ -16,6 +16,7 @@ from spl_uad_hf.hub.card import published_card, render_card
 from spl_uad_hf.hub.folder import STARTER_FOLDER, STARTER_LICENSE, read_record
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
+from spl_uad_hf.model.text_features import read_text_features
 from tests.tiny import write_toy_manifest
 
 ROOT = Path(__file__).parents[2]
@@ -25,7 +26,9 @@ SETTINGS = json.loads((STARTER_FOLDER / "adapter_config.json").read_bytes())
 
 def test_the_starter_is_a_small_adapter_on_pinned_backbones():
     files = {path.name: path.stat().st_size for path in STARTER_FOLDER.iterdir()}
-    assert files.keys() == {"adapter_config.json", "adapter_model.safetensors", "training.json", "README.md"}
+    weights = {"adapter_model.safetensors", "text_features.safetensors"}
+    assert files.keys() == {"adapter_config.json", "training.json", "README.md", *weights}
+    assert read_text_features(STARTER_FOLDER, SETTINGS["backbone_name"])
     assert sum(files.values()) <= 8_000_000
     assert re.fullmatch(r"[\w/-]+@[0-9a-f]{40}\+[\w/-]+@[0-9a-f]{40}", SETTINGS["backbone_name"])
 
@@ -56,7 +59,7 @@ def test_the_demo_needs_no_network_after_the_first_download(starter, tmp_path):
     command = [sys.executable, ROOT / "examples" / "demo.py", tmp_path / "my face.png"]
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        no_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        no_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "SPL_UAD_DEVICE": ""}
         result = subprocess.run(command, env=os.environ | no_hub, capture_output=True, text=True, check=True)
     assert "Retrying" not in result.stderr
     assert result.stdout.startswith(f"{tmp_path / 'my face.png'}: {starter.predict(astronaut()).verdict}\n")

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+import cv2
 from jsonargparse import ArgumentParser, Namespace
 
 from spl_uad_hf.cli.data_options import add_data_arguments, read_data_arguments
@@ -20,25 +21,34 @@ def add_scoring_arguments(parser: ArgumentParser, *, output_help: str, default_s
 
 def start_scoring(options: Namespace) -> dict[str, Any]:
     """Join the other processes of a launch, and return the arguments that every scoring job takes."""
+    share_cores()
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        import torch
+
         from spl_uad_hf.inference.processes import start_processes
 
         # A process's own GPU is torch's default by now, but a launch on CPUs must not all take the first GPU.
-        if start_processes().device.type == "cpu":
+        if start_processes().device.type == "cpu" and torch.cuda.is_available():
             options.device = options.device or "cpu"
     data, data_options = read_data_arguments(options)
     names = ("output_dir", "model", "split", "batch_size", "revision", "device", "dtype")
     return {"data": data, "options": data_options} | {name: options[name] for name in names}
 
 
+def share_cores() -> None:
+    """A command gives each input a core, for which OpenCV's own threads would fight. A library leaves this alone."""
+    cv2.setNumThreads(1)
+
+
 def add_model_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("Model")
     group.add_argument("--model", default=STARTER, help="starter, a model folder, an export or a Hub id")
     group.add_argument("--revision", help="A branch, tag or commit of a Hub model")
-    group.add_argument("--device", help="cpu, cuda, cuda:1 and so on. By default, CUDA where there is one")
+    group.add_argument(
+        "--device", help="Run torch on cpu, cuda, cuda:1 and so on. By default, CUDA, or else ONNX Runtime"
+    )
     group.add_argument(
         "--dtype",
-        default="float32",
         choices=["float32", "bfloat16", "float16"],
-        help="Half precision is faster only on hardware that has it",
+        help="Run torch in this type. Half precision is faster only on hardware that has it",
     )

@@ -12,7 +12,7 @@ from jsonargparse import ArgumentParser, Namespace
 from tqdm import tqdm
 
 from spl_uad_hf.cli.data_options import FACE_DETECTOR_HELP
-from spl_uad_hf.cli.model_options import add_model_arguments
+from spl_uad_hf.cli.model_options import add_model_arguments, share_cores
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.inference.prediction import Prediction
 from spl_uad_hf.media.boxes import parse_box
@@ -47,6 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from spl_uad_hf.inference.detector import Detector
 
+    share_cores()
     paths, box = _expand(options.inputs), parse_box(options.box) if options.box else None
     names = ("revision", "device", "dtype", "face_detector", "num_frames", "video_score", "batch_size")
     detector = Detector.from_pretrained(options.model, **{name: options[name] for name in names})

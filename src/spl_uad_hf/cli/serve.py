@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from jsonargparse import ArgumentParser, Namespace
 
 from spl_uad_hf.cli.data_options import FACE_DETECTOR_HELP
-from spl_uad_hf.cli.model_options import add_model_arguments
+from spl_uad_hf.cli.model_options import add_model_arguments, share_cores
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.serving.settings import TOKEN_VARIABLE, Limits, listen
 
@@ -31,6 +31,7 @@ def run(options: Namespace) -> int:
         from spl_uad_hf.inference.detector import Detector
         from spl_uad_hf.serving.app import create_app, run_app
 
+        share_cores()
         names = ("revision", "device", "dtype", "face_detector")
         detector = Detector.from_pretrained(options.model, **{name: options[name] for name in names})
         run_app(create_app(detector, token, limits), listener)

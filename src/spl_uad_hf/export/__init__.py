@@ -1,1 +1,1 @@
-"""ONNX export and quantisation. They need the extra `onnx`."""
+"""ONNX graphs: their export, quantisation, cache and runtime."""

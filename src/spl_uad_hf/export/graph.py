@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.export.fused_score import set_fused_score
 from spl_uad_hf.export.int8 import Int8Arithmetic
+from spl_uad_hf.export.runtime import OnnxRuntime
 from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS, PIXEL_VALUES, Precision
-from spl_uad_hf.inference.runtimes import OnnxRuntime
 from spl_uad_hf.media.crops import CropSettings, to_pixel_values
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.freezing import FrozenModel

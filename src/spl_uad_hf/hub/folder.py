@@ -40,6 +40,7 @@ FINDER_FILE = "face_detection_yunet_2023mar.onnx"
 ADAPTER_FOLDER = "adapter"
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 ADAPTER_WEIGHTS_FILE = "adapter_model.safetensors"
+TEXT_FEATURES_FILE = "text_features.safetensors"
 LICENSE_FILES = [name + suffix for name in ("LICENSE", "LICENCE") for suffix in ("", ".md", ".txt", ".pdf")]
 
 SEEN_FILE = "_seen_pictures.json"  # transformers' `Trainer` uploads no file whose name starts so.

@@ -32,6 +32,7 @@ _PUBLISHED = (
     _ADAPTER_CONFIG,
     _ADAPTER_CARD,
     f"{layout.ADAPTER_FOLDER}/{layout.ADAPTER_WEIGHTS_FILE}",
+    f"{layout.ADAPTER_FOLDER}/{layout.TEXT_FEATURES_FILE}",
     f"{layout.ADAPTER_FOLDER}/{layout.RECORD_FILE}",
 )
 # What an earlier model may have left in the repository, where it would be loaded in this one's place.

@@ -14,7 +14,7 @@ from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.hub.folder import STARTER
 from spl_uad_hf.inference.prediction import Prediction, Predictions, decide
 from spl_uad_hf.inference.runtimes import Model, Runtime, open_runtime
-from spl_uad_hf.inference.scoring import Prepared, Result, prepare, score_batch, score_stream
+from spl_uad_hf.inference.scoring import Prepared, Result, Stills, prepare, score_input, score_stream
 from spl_uad_hf.media.boxes import BoxFormat
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.files import is_base64
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from spl_uad_hf.model.modeling import SPLUADModel
 
 CallersBox = Sequence[float] | None
+_SETTLED = (str, os.PathLike, bytes, np.ndarray)
 
 
 class Detector:
@@ -37,7 +38,7 @@ class Detector:
         face_detector: "yunet", "haar", or the path of a YuNet file. By default, YuNet where it can be had.
         num_frames: The fewest frames of a video to judge. A longer one gives three a second.
         video_score: With "mean", an attack that lasts a second decides a video. With "max", any one frame does.
-        batch_size: How many faces go through the model at once.
+        batch_size: How many faces go through torch at once.
     """
 
     def __init__(
@@ -66,10 +67,13 @@ class Detector:
         revision: str | None = None,
         token: str | bool | None = None,
         device: str | None = None,
-        dtype: str = "float32",
+        dtype: str | None = None,
         **options: Any,
     ) -> Self:
-        """Open the starter, a model folder, an export or a Hub id. `options` are those of `Detector`."""
+        """Open the starter, a model folder, an export or a Hub id. `options` are those of `Detector`.
+
+        On a CPU it runs in ONNX Runtime, from a graph that is built once. A `device` or a `dtype` gives torch.
+        """
         return cls(open_runtime(model, revision=revision, token=token, device=device, dtype=dtype), **options)
 
     @overload
@@ -102,8 +106,8 @@ class Detector:
         framing = Framing(None, cropped, box_format, channel_order)
         if _is_one(inputs):
             is_listed = isinstance(boxes, list | tuple) and len(boxes) == 1
-            prepared = self._prepare(inputs, replace(framing, box=boxes[0] if is_listed else boxes))
-            return self._decide(_path_of(inputs), *score_batch([prepared], self.runtime, self.batch_size))
+            stills = self._examine(inputs, replace(framing, box=boxes[0] if is_listed else boxes))
+            return self._decide(_path_of(inputs), score_input(stills, self.runtime, self.batch_size))
         if boxes is not None and len(boxes) != len(inputs := list(inputs)):
             raise SettingsError(f"There are {len(inputs)} inputs and {len(boxes)} boxes. Give a box or None for each.")
         return Predictions(self._stream(inputs, repeat(None) if boxes is None else boxes, framing))
@@ -125,18 +129,21 @@ class Detector:
     def _stream(self, inputs: Iterable[Any], boxes: Iterable[CallersBox], framing: Framing) -> Iterator[Prediction]:
         paths: deque[str | None] = deque()
 
-        def prepared() -> Iterator[Prepared]:
+        def examined() -> Iterator[Stills | Prepared]:
             for source, box in zip(inputs, boxes, strict=False):
                 paths.append(_path_of(source))
-                yield self._prepare(source, replace(framing, box=box))
+                stills = self._examine(source, replace(framing, box=box))
+                # A generator may reuse its buffer or its file for the next input, and an open file has one position.
+                can_wait = isinstance(inputs, Sequence | np.ndarray) and isinstance(source, _SETTLED)
+                yield stills if can_wait else prepare(stills, self.runtime)
 
-        for result in score_stream(prepared(), self.runtime, self.batch_size):
+        for result in score_stream(examined(), self.runtime, self.batch_size):
             yield self._decide(paths.popleft(), result)
 
-    def _prepare(self, source: Any, framing: Framing) -> Prepared:
+    def _examine(self, source: Any, framing: Framing) -> Stills:
         if isinstance(source, Mapping) and source.keys() == {"bytes", "path"}:  # An undecoded `datasets.Image`.
             source = source["bytes"] or source["path"]
-        return prepare(examine_input(source, framing, self.finder, self.num_frames), self.runtime)
+        return examine_input(source, framing, self.finder, self.num_frames)
 
     def _decide(self, path: str | None, result: Result) -> Prediction:
         if isinstance(result, str):

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from spl_uad_hf.cores import count_cores
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.branch import CPU_CHUNK
-from spl_uad_hf.model.freezing import Arithmetic, FrozenModel
+from spl_uad_hf.model.freezing import Arithmetic, FrozenModel, open_to_freeze
 from spl_uad_hf.model.pretrained import one_device
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-_IMPORTED_BY = os.getpid()
+_IMPORTED_BY, _CORES = os.getpid(), count_cores()
 
 
 class TorchRuntime:
@@ -26,7 +27,7 @@ class TorchRuntime:
     """
 
     def __init__(self, model: SPLUADModel, arithmetic: Arithmetic | None = None) -> None:
-        _survive_fork()
+        _limit_threads()
         self.crop, self.quality, self.fusion, self.device = model.crop, model.quality, model.fusion, model.device
         self._model = FrozenModel(model, arithmetic)
 
@@ -34,21 +35,22 @@ class TorchRuntime:
     def open(cls, folder: Path, device: str | None, dtype: str, token: str | bool | None = None) -> "TorchRuntime":
         if dtype not in DTYPES:
             raise SettingsError(f"dtype is {dtype!r}. Choose one of {', '.join(DTYPES)}.")
-        _survive_fork()
+        _limit_threads()
         target = one_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        # Opened in float32: the text features and the readout cost next to nothing, and stay exact.
-        model = SPLUADModel.from_pretrained(folder, dtype=torch.float32, token=token)
-        return cls(model.to(target), Arithmetic(DTYPES[dtype]))
+        return cls(open_to_freeze(folder, token).to(target), Arithmetic(DTYPES[dtype]))
 
     @torch.inference_mode()
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
-        _survive_fork()
+        _limit_threads()
         pixels = torch.tensor(pixel_values, device=self.device)
         chunks = pixels.split(CPU_CHUNK) if self.device.type == "cpu" else [pixels]
         return torch.cat([self._model(chunk).branch_logits for chunk in chunks]).cpu().numpy()
 
 
-def _survive_fork() -> None:
-    """A forked process, such as a worker of `gunicorn --preload`, would wait for ever on its parent's threads."""
+def _limit_threads() -> None:
+    """torch ignores a container's CPU limit. And a forked process, such as a worker of `gunicorn --preload`, would
+    wait for ever on its parent's threads."""
     if os.getpid() != _IMPORTED_BY:
         torch.set_num_threads(1)
+    elif "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > _CORES:
+        torch.set_num_threads(_CORES)

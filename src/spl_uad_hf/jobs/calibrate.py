@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from spl_uad_hf.hub.folder import (
     resolve_model,
     write_seen,
 )
-from spl_uad_hf.inference.runtimes import Runtime, open_runtime, require_extra
+from spl_uad_hf.inference.runtimes import Runtime, open_runtime
 from spl_uad_hf.inference.scoring import is_main_process, score_rows
 from spl_uad_hf.labels import FAMILIES, LABELS, LIVE, VALIDATION
 from spl_uad_hf.media.crops import crop_face, crop_region, to_pixel_values
@@ -59,7 +60,7 @@ def calibrate_model(
     batch_size: int = 16,
     revision: str | None = None,
     device: str | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
 ) -> Metrics:
     """Write a copy of a model whose threshold is fitted on `data`, and return its metrics on what was judged there.
 
@@ -80,7 +81,7 @@ def calibrate_model(
         raise SettingsError("Live captures alone can only set a BPCER. With --assume_live, give --target_bpcer 0.05.")
     output_dir, origin = require_empty(output_dir), resolve_model(model, revision)
     if is_export(origin):
-        require_extra("Calibrating an export", "onnx_ir")
+        import_module("onnx_ir")  # An install without torch may lack it, which should show before the long part.
     runtime = open_runtime(origin, device=device, dtype=dtype, require_calibration=False)
     dataset = load_split(data, split or _default_split(data, options), options.for_model(origin))
     hopeful = [LABELS[row["label"]] for row in dataset if not (row["error"] or refusal_of(row, runtime.quality))]

@@ -39,7 +39,7 @@ def evaluate_model(
     batch_size: int = 16,
     revision: str | None = None,
     device: str | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
 ) -> Metrics:
     """Write `scores.csv`, `metrics.json` and `report.html`, and return the metrics.
 

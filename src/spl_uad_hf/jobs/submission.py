@@ -36,7 +36,7 @@ def write_submission(
     batch_size: int = 16,
     revision: str | None = None,
     device: str | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
 ) -> list[str]:
     """Write a line of `path score` for each listed file, in order, as text and as a zip.
 

@@ -232,7 +232,7 @@ def _refuse_other_text_tower(backbone: Backbone, config: SPLAdapterConfig, store
     tower, branch = backbone.text, f"text_model.{BRANCHES}.{config.branch_of(PHYSICAL)}"
     ids, count, expected = (stored[f"{branch}.{name}"][0] for name in ("token_ids", "token_counts", "frozen_features"))
     ids = ids[None, :count].to(tower.model.device, torch.long)
-    if not count:
+    if not count or getattr(tower.model, "is_hollow", False):  # Its stored features name their own backbone.
         return
     if ids.max() < tower.model.config.vocab_size:
         _, pooled = run_text_tower(tower, ids, torch.ones_like(ids, dtype=torch.bool))

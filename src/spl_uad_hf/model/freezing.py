@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from peft.tuners import lora
@@ -12,10 +13,10 @@ from transformers.activations import QuickGELUActivation
 
 from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.media.crops import CropSettings
+from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.backbones.base import Backbone, ImageTower
 from spl_uad_hf.model.blocks import Block, Step
 from spl_uad_hf.model.branch import Branch
-from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.model.prompts import LORA_NAME
 
 PROJECTIONS = ("query", "key", "value", "output")
@@ -79,6 +80,14 @@ class FrozenModel(SPLUADModel):
 
     def branches(self, families: Sequence[str] = FAMILIES) -> dict[str, Branch]:
         return {family: self._branches[family] for family in families}
+
+
+def open_to_freeze(folder: Path, token: str | bool | None = None) -> SPLUADModel:
+    """Open a model for prediction or export alone: it may have no text tower, so it is not to be trained or saved.
+
+    It is in float32 whatever its blocks will multiply in: the readout costs next to nothing, and stays exact.
+    """
+    return SPLUADModel.from_pretrained(folder, dtype=torch.float32, token=token, _only_to_freeze=True)
 
 
 def linear_of(weight: Tensor, bias: Tensor | None, kind: type[nn.Linear] = nn.Linear) -> nn.Linear:

@@ -35,6 +35,7 @@ from spl_uad_hf.model.backbones import (
 from spl_uad_hf.model.configuration import SETTINGS, DetectorSettings, SPLAdapterConfig, SPLUADConfig
 from spl_uad_hf.model.context import generate_context
 from spl_uad_hf.model.image_processing import SPLUADImageProcessor
+from spl_uad_hf.model.text_features import read_text_features, write_text_features
 
 _HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 _PUSH_OPTIONS = ("private", "license", "token", "revision", "commit_message", "commit_description", "create_pr")
@@ -124,6 +125,7 @@ class PretrainedDetector(PreTrainedModel):
         *model_args: Any,
         is_trainable: bool = False,
         backbone: str | os.PathLike[str] | None = None,
+        _only_to_freeze: bool = False,
         **kwargs: Any,
     ) -> Any:
         """Open "starter", a folder or a Hub id, which holds a whole checkpoint or an adapter.
@@ -132,6 +134,7 @@ class PretrainedDetector(PreTrainedModel):
             pretrained_model_name_or_path: What to open.
             is_trainable: Let the adapter take gradients. The backbone never does.
             backbone: For an adapter: a backbone to use in place of the one that it names, such as a local copy.
+            _only_to_freeze: Leave the text tower out where an adapter stores its features. For `open_to_freeze`.
             **kwargs: Those of transformers, such as `revision`, `token`, `dtype` and a `device_map` of one device,
                 and settings to override, such as `loss`.
         """
@@ -152,7 +155,7 @@ class PretrainedDetector(PreTrainedModel):
                     raise SettingsError(f"{folder} holds its own backbone. For another, open its adapter/ folder.")
                 model, report = cls._from_checkpoint(folder, *model_args, **kwargs)
             else:
-                model = cls._from_adapter(folder, backbone, hub_options, **kwargs)
+                model = cls._from_adapter(folder, backbone, hub_options, _only_to_freeze, **kwargs)
         except (SafetensorError, RuntimeError, OSError) as error:
             raise ModelError(
                 f"The model in {folder} is damaged or incomplete. Get it again. The cause: {error}"
@@ -214,6 +217,7 @@ class PretrainedDetector(PreTrainedModel):
         """Write the active adapter alone, as `PeftModel.from_pretrained` and `from_pretrained` read it."""
         record = self._update_record()
         adapter.save_adapter(self.encoder, Path(folder))
+        write_text_features(self.encoder, Path(folder))
         self._write_papers(Path(folder), record)
 
     def load_adapter(self, source: str | os.PathLike[str], adapter_name: str, is_trainable: bool = False) -> None:
@@ -279,7 +283,12 @@ class PretrainedDetector(PreTrainedModel):
 
     @classmethod
     def _from_adapter(
-        cls, folder: Path, backbone: str | os.PathLike[str] | None, hub_options: dict[str, Any], **kwargs: Any
+        cls,
+        folder: Path,
+        backbone: str | os.PathLike[str] | None,
+        hub_options: dict[str, Any],
+        only_to_freeze: bool,
+        **kwargs: Any,
     ) -> Self:
         dtype, device, attention = (kwargs.pop(name, None) for name in ("dtype", "device_map", "attn_implementation"))
         if unknown := sorted(name for name, value in kwargs.items() if name not in _PLUMBING and value):
@@ -288,8 +297,9 @@ class PretrainedDetector(PreTrainedModel):
                 "or save the whole model with save_pretrained, and open that."
             )
         stored = adapter.read_adapter_config(folder)
+        text = read_text_features(folder, stored.backbone_name) if only_to_freeze else None
         if name := backbone or stored.backbone_name:
-            encoder = load_backbone(os.fspath(name), attention, **hub_options)
+            encoder = load_backbone(os.fspath(name), attention, text.hollow_tower() if text else None, **hub_options)
         elif (folder.parent / layout.CONFIG_FILE).exists():
             encoder = adapter.without_adapters(
                 cls.from_pretrained(folder.parent, attn_implementation=attention).encoder
@@ -303,6 +313,8 @@ class PretrainedDetector(PreTrainedModel):
             encoder.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
         model = cls._around(encoder, stored)
         adapter.load_adapter_weights(encoder, folder)
+        if text:
+            text.stand_in(encoder)
         return model.to(device)
 
 

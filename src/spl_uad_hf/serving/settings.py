@@ -5,6 +5,7 @@ import socket
 from dataclasses import asdict, dataclass
 from ipaddress import ip_address
 
+from spl_uad_hf.cores import MAX_WORKERS, count_cores
 from spl_uad_hf.errors import SettingsError
 
 TOKEN_VARIABLE = "SPL_UAD_TOKEN"
@@ -20,14 +21,14 @@ class Limits:
         max_upload_mb: The largest request, in megabytes.
         max_megapixels: The largest picture. A small file can hold a huge one.
         upload_timeout: The seconds within which a whole upload must arrive.
-        concurrency: How many pictures are judged at once.
+        concurrency: How many pictures are judged at once. By default, one a core, from 2 to 16.
         queue_size: How many more may wait. The next request gets a 503.
     """
 
     max_upload_mb: float = 20
     max_megapixels: float = 52
     upload_timeout: float = 30
-    concurrency: int = 2
+    concurrency: int = max(2, min(count_cores(), MAX_WORKERS))
     queue_size: int = 16
 
     def __post_init__(self) -> None:

@@ -73,9 +73,13 @@ def pin_backbone(name: str) -> str | None:
     return "+".join(f"{each.name}@{each.commit}" for each in sources) if all(each.commit for each in sources) else None
 
 
-def load_backbone(name: str, attn_implementation: str | None = None, **hub_options: Any) -> PreTrainedModel:
-    """Return a float32 dual encoder."""
-    models = [_load_model(source, attn_implementation, hub_options) for source in _sources(name, hub_options)]
+def load_backbone(
+    name: str, attn_implementation: str | None = None, text_tower: PreTrainedModel | None = None, **hub_options: Any
+) -> PreTrainedModel:
+    """Return a float32 dual encoder. `text_tower` takes the place of a pair's own, which is then not looked up."""
+    sources = _sources(name, hub_options) if text_tower is None else [_source(name.partition("+")[0], hub_options)]
+    models = [_load_model(source, attn_implementation, hub_options) for source in sources]
+    models += [] if text_tower is None else [text_tower]
     if len(models) == 1:
         return models[0]
     # The pair's own projections are random and never used. Seeded, they are at least the same in every save.
