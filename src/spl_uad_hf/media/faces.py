@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.media.boxes import Box, Detection
 from spl_uad_hf.media.haar import Haar
+from spl_uad_hf.media.scaling import Pyramid
 from spl_uad_hf.media.yunet import FILE_NAME, REPOSITORY, YuNet, download_yunet
 
 DETECTOR_VARIABLE = "SPL_UAD_FACE_DETECTOR"
-FINDER_VERSION = 2
+FINDER_VERSION = 3
 """Rises whenever the same picture may get other boxes or measures. Caches depend on it."""
 
 MIN_FACE_SHARE = 1 / 12
@@ -83,9 +84,11 @@ def choose_detector(detector: str | os.PathLike[str] | None, folder: Path | None
 
 def _shrink(pixels: NDArray[np.uint8], scale: float, breadth: float) -> NDArray[np.uint8]:
     """Scale a picture, and pad a thin strip out to `breadth`."""
-    small = cv2.resize(pixels, None, None, scale, scale, cv2.INTER_AREA)
+    small = Pyramid(pixels).scaled(scale)
     below, beside = (max(0, int(breadth * scale) - side) for side in small.shape[:2])
-    return np.asarray(cv2.copyMakeBorder(small, 0, below, 0, beside, cv2.BORDER_REPLICATE))
+    return (
+        np.asarray(cv2.copyMakeBorder(small, 0, below, 0, beside, cv2.BORDER_REPLICATE)) if below or beside else small
+    )
 
 
 @cache
@@ -108,5 +111,5 @@ def _open(detector: str) -> YuNet | Haar:
         raise SettingsError(f"the face detector must be 'haar', 'yunet' or a YuNet .onnx file, not {detector!r}")
     try:
         return YuNet(path.read_bytes())
-    except cv2.error as error:
+    except Exception as error:  # Protobuf's errors and ONNX Runtime's share no base.
         raise ModelError(f"{path} is not a YuNet model; download {FILE_NAME} from {REPOSITORY}") from error

@@ -70,12 +70,14 @@ def measure_quality(picture: NDArray[np.uint8], face: Detection) -> Quality:
     how = cv2.INTER_AREA if min(inner.shape[:2]) > _SIDE else cv2.INTER_CUBIC
     pixels = cv2.resize(inner, (_SIDE, _SIDE), interpolation=how).astype(np.float32)
     smooth = np.asarray(cv2.GaussianBlur(pixels, (0, 0), 1), np.float32)
-    red, green, blue = np.median(smooth.reshape(-1, 3), axis=0)
+    planes = np.ascontiguousarray(smooth.transpose(2, 0, 1))  # NumPy is slow along an axis of three.
+    channels, grey = planes.reshape(3, -1), planes.mean(0)
+    red, green, blue = _quantile(channels, 0.5)
     measures = (
         face.side * _distinct_share(inner),
-        np.percentile(smooth.max(-1), 95),
-        _sharpness(smooth.mean(-1)),
-        _colour(smooth.reshape(-1, 3)),
+        _quantile(channels.max(0), 0.95),
+        _sharpness(grey),
+        _colour(channels, grey.ravel()),
         (red - min(blue, (green + blue) / 2)) / (red + blue + 1),  # Under blue light, skin is still redder than green.
         abs(face.tilt),
     )
@@ -100,17 +102,27 @@ def _sharpness(grey: NDArray[np.floating]) -> float:
     coarse = np.asarray(cv2.GaussianBlur(grey, (0, 0), 3), np.float32)
 
     def curvature(pixels: NDArray[np.floating], down: int, across: int) -> float:
-        second = np.roll(pixels, (down, across), (0, 1)) + np.roll(pixels, (-down, -across), (0, 1)) - 2 * pixels
-        return float(second[2:-2, 2:-2].std())
+        before, here, after = (
+            pixels[2 + step * down : step * down - 2, 2 + step * across : step * across - 2] for step in (-1, 0, 1)
+        )
+        return float(cv2.meanStdDev(before + after - 2 * here)[1].item())
 
     directions = ((0, 1), (1, 0), (1, 1), (1, -1))
     return min(curvature(grey, *way) / (curvature(coarse, *way) + 1e-3) for way in directions)
 
 
-def _colour(pixels: NDArray[np.floating]) -> float:
+def _colour(channels: NDArray[np.floating], grey: NDArray[np.floating]) -> float:
     """In a picture of one tone, each pixel's colour follows from its grey level."""
-    grey = pixels.mean(-1, keepdims=True)
-    curve = np.vander(grey[:, 0] / 128 - 1, 5).astype(np.float64)
-    residuals = pixels - curve @ np.linalg.lstsq(curve, pixels)[0]
+    level = (grey - grey.mean(dtype=float)) / (grey.std(dtype=float) + 1e-6)
+    square = level * level
+    powers = np.stack([np.ones_like(level), level, square, square * level, square * square])
+    curves = np.linalg.lstsq(powers @ powers.T, powers @ channels.T)[0].T @ powers
     # One spot of colour is not enough, though it bends the curve.
-    return float(min(np.quantile(each.std(-1), 0.7) for each in (residuals, pixels)))
+    return float(min(_quantile(each.std(0), 0.7) for each in (channels - curves.astype(np.float32), channels)))
+
+
+def _quantile(values: NDArray[np.floating], share: float) -> NDArray[np.floating]:
+    """`np.quantile` along the last axis, which takes several times as long."""
+    place, rest = divmod(share * (values.shape[-1] - 1), 1)
+    ordered = np.sort(values)
+    return (1 - rest) * ordered[..., int(place)] + rest * ordered[..., int(place) + 1]
