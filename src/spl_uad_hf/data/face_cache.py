@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import sqlite3
 import stat
 import threading
@@ -21,16 +20,17 @@ from numpy.typing import NDArray
 from PIL import Image
 from tqdm.auto import tqdm
 
+from spl_uad_hf.cores import count_cores
 from spl_uad_hf.data.listing import Entry, ListedBox, Listing
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.rows import Search
 from spl_uad_hf.errors import DataError, MediaError
-from spl_uad_hf.media.boxes import Box, clamp_box, whole_picture
+from spl_uad_hf.media.boxes import Box, clamp_box, outline, whole_picture
 from spl_uad_hf.media.crops import crop_region
 from spl_uad_hf.media.faces import FaceFinder, choose_detector
 from spl_uad_hf.media.files import is_video
-from spl_uad_hf.media.gate import Framing, Still, examine
-from spl_uad_hf.media.pictures import describe_picture, read_picture
+from spl_uad_hf.media.gate import Examination, Framing, Still, examine, examine_reduced
+from spl_uad_hf.media.pictures import PictureHeader, describe_picture, read_reduced
 from spl_uad_hf.media.videos import MAX_VIDEO_BYTES, read_frames
 from spl_uad_hf.storage import atomic_file, private_folder
 from spl_uad_hf.text import seconds_between_updates
@@ -130,30 +130,46 @@ def examine_file(file: Path, search: Search, finder: FaceFinder, frames_folder: 
     """Find a file's faces, and keep a video's frames in `frames_folder`. `search.box` is as listed."""
     header = None if is_video(file) else describe_picture(file)
     with_face, without = list[StoredFrame](), list[StoredFrame]()
-    for number, picture in enumerate(
-        [read_picture(file, finder.find)] if header else read_frames(file, search.num_frames)
-    ):
-        box = clamp_box(search.box, picture) if search.box else None
-        found = examine(Still(picture), Framing(box, search.cropped), finder)
-        scene, pixels = found.scene, found.scene.cut(picture)
-        listed = box and clamp_box(box.shifted(-scene.x, -scene.y), pixels)
+    for number, (still, found, box) in enumerate(_examined(file, header, search, finder)):
+        scene, pixels = found.scene, found.scene.cut(still.picture)
+        listed = box and clamp_box(still.from_input(box).shifted(-scene.x, -scene.y), pixels)
         boxes = [face for face, _ in found.faces] or [listed or whole_picture(pixels)]
-        frame = StoredFrame(file=None, scene=scene, boxes=boxes)
+        frame = StoredFrame(file=None, scene=still.to_input(scene), boxes=list(map(still.to_input, boxes)))
         if not header and (found.faces or not with_face):
             frame = _keep_frame(pixels, boxes, frames_folder / f"{number}.png")
         (with_face if found.faces else without).append(frame)
     is_moved = box and search.box and any(abs(kept - given) > 1 for kept, given in zip(box, search.box, strict=True))
     is_one_picture = header and header.num_pictures == 1
+    examination: dict[str, object] = {"found": found} if is_one_picture else {"search": search._replace(box=box)}
     return Findings(
         face_found=len(with_face) >= len(without),
         box_listed=bool(box),
         box_repair=CLAMPED if is_moved else None if box or search.box is None else DISCARDED,
         format=header.format if header else VIDEO,
-        width=picture.shape[1],
-        height=picture.shape[0],
-        examination=json.dumps({"found": found} if is_one_picture else {"search": search._replace(box=box)}),
+        width=still.outline.shape[1],
+        height=still.outline.shape[0],
+        examination=json.dumps(examination | ({"reduction": still.reduction.factor} if still.reduction else {})),
         frames=with_face or without,
     )
+
+
+def _examined(
+    file: Path, header: PictureHeader | None, search: Search, finder: FaceFinder
+) -> Iterator[tuple[Still, Examination, Box | None]]:
+    """Yield a video's kept frames or a file's first picture, each with what is usable of the listed box."""
+    if not header:
+        for picture in read_frames(file, search.num_frames):
+            box = clamp_box(search.box, picture) if search.box else None
+            yield Still(picture), examine(Still(picture), Framing(box, search.cropped), finder), box
+        return
+
+    def read(max_reduction: int) -> list[Still]:
+        pixels, _, reduction = read_reduced(file, finder.find, max_reduction)
+        return [Still(pixels, reduction=reduction)]
+
+    box = clamp_box(search.box, outline(header.width, header.height)) if search.box else None
+    for still, found in examine_reduced(read, Framing(box, search.cropped), finder):
+        yield still, found, box
 
 
 def _keep_frame(picture: NDArray[np.uint8], faces: list[Box], target: Path) -> StoredFrame:
@@ -180,7 +196,7 @@ def prepare(listing: Listing, entries: Sequence[Entry], options: DataOptions) ->
     """Return a sample for each entry, in order. An unreadable file gives a sample with an error."""
     folder = cache_folder(options)
     (folder / "locks").mkdir(parents=True, exist_ok=True)
-    workers = options.preprocessing_num_workers or _count_cores()
+    workers = options.preprocessing_num_workers or count_cores()
     turn = _Turn(folder / "locks" / short_hash(listing.root, listing.name))
     with closing(turn), open_cache(folder) as cache:
         pool = ThreadPoolExecutor(workers)
@@ -290,7 +306,3 @@ def _with_progress(samples: Iterator[Sample], description: str, total: int) -> I
 
 def _failure(cause: str) -> str:
     return json.dumps(Findings(face_found=False, error=cause, frames=[]))
-
-
-def _count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -12,7 +12,7 @@ from spl_uad_hf.errors import MediaError
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.gate import Examination, Framing, Still, admit, examine_input
-from spl_uad_hf.media.pictures import read_picture
+from spl_uad_hf.media.pictures import read_reduced
 from spl_uad_hf.media.quality import QualityLimits, Reason
 
 Row = Mapping[str, Any]
@@ -33,7 +33,7 @@ class Frame(NamedTuple):
     """A picture, or the part of a video's frame around its faces.
 
     Attributes:
-        picture: Upright RGB pixels, without black bars.
+        picture: Upright RGB pixels, without black bars. A large JPEG is as much reduced as for a verdict.
         boxes: Every face, largest first; or the one that a listed box picks. Where none was found, the listed box
             or else the whole picture.
     """
@@ -52,8 +52,9 @@ def read_frame(row: Row, index: int) -> Frame:
     if row["error"]:
         raise MediaError(f"{row['path']!r}: {row['error']}")
     frame = row["frames"][index]
-    picture = _read(row, frame["file"] or row["file"])
-    return Frame(Box(*frame["scene"]).cut(picture), [Box(*box) for box in frame["boxes"]])
+    still = _read(row, frame["file"] or row["file"])
+    scene, *boxes = (still.from_input(Box(*box)) for box in [frame["scene"], *frame["boxes"]])
+    return Frame(scene.cut(still.picture), boxes)
 
 
 def refusal_of(row: Row, limits: QualityLimits) -> Reason | None:
@@ -69,7 +70,7 @@ def examined_stills(row: Row) -> Iterator[tuple[Still, Examination]]:
         raise MediaError(row["error"])
     stored = json.loads(row["examination"])
     if "found" in stored:
-        yield Still(_read(row, row["file"])), Examination.from_json(stored["found"])
+        yield _read(row, row["file"]), Examination.from_json(stored["found"])
         return
     search = Search(*stored["search"])
     yield from examine_input(
@@ -77,8 +78,10 @@ def examined_stills(row: Row) -> Iterator[tuple[Still, Examination]]:
     )
 
 
-def _read(row: Row, file: str) -> NDArray[np.uint8]:
+def _read(row: Row, file: str) -> Still:
+    factor = json.loads(row.get("examination") or "{}").get("reduction", 1)
     try:
-        return read_picture(file, find=lambda _: [])  # It was searched for hidden faces when it was loaded.
+        pixels, _, reduction = read_reduced(file, lambda _: [], factor)  # Hidden faces were looked for at loading.
     except MediaError as error:
         raise MediaError(f"{row['path']!r} has changed since it was loaded: {error}") from error
+    return Still(pixels, reduction=reduction)

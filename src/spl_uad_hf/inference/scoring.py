@@ -65,7 +65,7 @@ def prepare(stills: Stills, runtime: Runtime) -> Prepared:
 def _crop(still: Still, examination: Examination, runtime: Runtime) -> _Frame:
     scene, (faces, reason) = examination.scene, admit(examination, runtime.quality)
     crops = [crop_face(scene.cut(still.picture), box, runtime.crop) for box, _ in faces]
-    boxes = [box.shifted(scene.x, scene.y) for box, _ in faces]
+    boxes = [still.to_input(box.shifted(scene.x, scene.y)) for box, _ in faces]
     # A face that the model never reached gives an error, and no verdict.
     logits, sharpness = np.full((len(faces), len(FAMILIES)), np.nan, np.float32), faces[0][1].sharpness if faces else 0
     scored = ScoredFrame(boxes, logits, reason, still.number, still.repeats, sharpness, examination.is_blank)

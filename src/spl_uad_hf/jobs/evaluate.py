@@ -101,5 +101,5 @@ def _describe_overlap(overlap: dict[str, int | None], total: int) -> list[str]:
 def _worst_face(runtime: Runtime, dataset: Dataset, index: int, presentation: Presentation) -> NDArray[np.uint8]:
     frame = presentation.frames[int(presentation.frame_log_odds(runtime.fusion).argmax())]
     box = frame.boxes[int(runtime.fusion.log_odds(frame.logits).argmax())]
-    picture = next(still.picture for still, _ in examined_stills(dataset[index]) if still.number == frame.number)
-    return crop_region(picture, box, runtime.crop.crop_width).cut(picture)
+    still = next(still for still, _ in examined_stills(dataset[index]) if still.number == frame.number)
+    return crop_region(still.picture, still.from_input(box), runtime.crop.crop_width).cut(still.picture)

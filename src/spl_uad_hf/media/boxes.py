@@ -86,6 +86,11 @@ def whole_picture(picture: NDArray[np.uint8]) -> Box:
     return Box(0, 0, picture.shape[1], picture.shape[0])
 
 
+def outline(width: int, height: int) -> NDArray[np.uint8]:
+    """Return a picture of this size that takes no memory, to hold a box against."""
+    return np.broadcast_to(np.uint8(0), (height, width, 3))
+
+
 def clamp_box(box: Sequence[float], picture: NDArray[np.uint8]) -> Box | None:
     """Return the part of a dataset's box that is inside the picture, or None where `check_box` would refuse it."""
     try:

@@ -10,6 +10,9 @@ from PIL import Image
 
 from spl_uad_hf.media.boxes import Box
 
+# Blocks of pixels are averaged first, down to this many times a crop's size. That is quicker, and looks the same.
+_REDUCING_GAP = 3
+
 
 @dataclass(frozen=True)
 class CropSettings:
@@ -84,11 +87,11 @@ def side_by_side(squares: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
 def cut_square(picture: NDArray[np.uint8], region: Box, size: int) -> NDArray[np.uint8]:
     left, top, side, _ = region
     square = Image.fromarray(picture[top : top + side, left : left + side])
-    return np.asarray(square.resize((size, size), Image.Resampling.BICUBIC))
+    return np.asarray(square.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=_REDUCING_GAP))
 
 
 def to_pixel_values(crops: Sequence[NDArray[np.uint8]], settings: CropSettings) -> NDArray[np.float32]:
     """Normalise crops into a (faces, 3, height, width) array."""
-    mean, std = np.array([settings.image_mean, settings.image_std], dtype=np.float32)
-    pixels = (np.stack(crops).astype(np.float32) / 255 - mean) / std
-    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), dtype=np.float32)
+    mean, std = np.array([settings.image_mean, settings.image_std], dtype=np.float32)[..., None, None]
+    planes = np.ascontiguousarray(np.stack(crops).transpose(0, 3, 1, 2))
+    return (planes.astype(np.float32) / 255 - mean) / std

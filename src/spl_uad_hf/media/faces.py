@@ -26,7 +26,9 @@ MIN_FACE_SHARE = 1 / 12
 MIN_FACE_PIXELS = 16
 """And down to this width."""
 
-_WORKING_SIDE = 720
+WORKING_SIDE = 720
+"""A picture is searched with no more pixels than this on its shorter side."""
+
 # The work grows with the ratio of a picture's sides. A longer strip is searched as if it were this wide.
 _MAX_ASPECT = 8
 
@@ -64,7 +66,7 @@ class FaceFinder:
         breadth = max(shorter, longer / _MAX_ASPECT)
         if shorter < max(MIN_FACE_PIXELS, MIN_FACE_SHARE * breadth):
             return []
-        scale = min(1, _WORKING_SIDE / breadth)
+        scale = min(1, WORKING_SIDE / breadth)
         faces = (face.moved(1 / scale) for face in self.detector.detect(_shrink(picture, scale, breadth)))
         inside = (
             face for face in faces if 0 < face.x < columns and 0 < face.y < rows and face.side >= MIN_FACE_PIXELS

@@ -6,22 +6,36 @@ depends on the model, so a dataset keeps what the first one finds.
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, get_args
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from spl_uad_hf.errors import MediaError, SettingsError
-from spl_uad_hf.media.boxes import MAX_FACES, Box, BoxFormat, Detection, check_box, check_box_format, whole_picture
+from spl_uad_hf.media.boxes import (
+    MAX_FACES,
+    Box,
+    BoxFormat,
+    Detection,
+    check_box,
+    check_box_format,
+    outline,
+    whole_picture,
+)
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.files import is_video
 from spl_uad_hf.media.pictures import PictureSource, read_pictures
 from spl_uad_hf.media.quality import Quality, QualityLimits, Reason, measure_quality
+from spl_uad_hf.media.scaling import MAX_REDUCTION, Reduction
 from spl_uad_hf.media.videos import DEFAULT_FRAMES, sample_clip
 
 ChannelOrder = Literal["rgb", "bgr"]
+
+MIN_REDUCED_FACE = 172
+"""A picture is reduced only as far as leaves each face this wide: 224 pixels for a crop of 1.3 face widths."""
 
 _BLACK = 18  # Video's own black is 16.
 _FLAT = 8  # The most that the levels of a blank picture, or of a bar's outer line, differ by.
@@ -60,6 +74,7 @@ class Still(NamedTuple):
         repeats: At how many of a clip's sample times it shows.
         per_second: How many sample times make a second. 1 in a file of pictures, where each counts by itself.
         is_attachment: A phone added it to a photo, so it need not show a face.
+        reduction: How much smaller than the input `picture` is, if it is.
     """
 
     picture: NDArray[np.uint8]
@@ -67,10 +82,23 @@ class Still(NamedTuple):
     repeats: int = 1
     per_second: int = 1
     is_attachment: bool = False
+    reduction: Reduction | None = None
+
+    @property
+    def outline(self) -> NDArray[np.uint8]:
+        """An array of the input's full shape."""
+        return outline(self.reduction.width, self.reduction.height) if self.reduction else self.picture
+
+    def to_input(self, box: Box) -> Box:
+        """Return a box of `picture` in pixels of the input."""
+        return self.reduction.enlarge(box) if self.reduction else box
+
+    def from_input(self, box: Box) -> Box:
+        return self.reduction.reduce(box) if self.reduction else box
 
 
 class Examination(NamedTuple):
-    """What a picture shows.
+    """What a `Still`'s picture shows.
 
     Attributes:
         scene: The picture without its black bars.
@@ -92,27 +120,53 @@ def examine_input(
     source: PictureSource, framing: Framing, finder: FaceFinder, num_frames: int = DEFAULT_FRAMES
 ) -> Iterator[tuple[Still, Examination]]:
     """Examine a video's sampled frames, or every picture that a file holds. Raises `MediaError`, also at the end."""
-    for still in _read_stills(source, framing, finder, num_frames):
-        examination = examine(still, framing, finder)
+    if isinstance(source, str | os.PathLike) and is_video(source):
+        for frame in sample_clip(source, num_frames):
+            still = Still(frame.picture, frame.index, frame.repeats, math.floor(1 / frame.step + 1e-6))
+            yield still, examine(still, framing, finder)
+        return
+    is_reversed = isinstance(source, np.ndarray) and framing.channel_order == "bgr"
+
+    def read(max_reduction: int) -> Iterator[Still]:
+        for number, stored in enumerate(read_pictures(source, finder.find, max_reduction)):
+            pixels = (
+                np.asarray(cv2.cvtColor(stored.pixels, cv2.COLOR_BGR2RGB), np.uint8) if is_reversed else stored.pixels
+            )
+            yield Still(pixels, number, is_attachment=stored.is_attachment, reduction=stored.reduction)
+
+    for still, examination in examine_reduced(read, framing, finder):
         if examination.faces or not still.is_attachment:
             yield still, examination
 
 
-def _read_stills(source: PictureSource, framing: Framing, finder: FaceFinder, num_frames: int) -> Iterator[Still]:
-    if isinstance(source, str | os.PathLike) and is_video(source):
-        for frame in sample_clip(source, num_frames):
-            yield Still(frame.picture, frame.index, frame.repeats, math.floor(1 / frame.step + 1e-6))
+def examine_reduced(
+    read: Callable[[int], Iterable[Still]], framing: Framing, finder: FaceFinder, most: int = MAX_REDUCTION
+) -> Iterator[tuple[Still, Examination]]:
+    """Examine the pictures of `read(max_reduction)`, and read again where the first is too coarse for its faces."""
+    for still in read(most):
+        examination = examine(still, framing, finder)
+        if still.reduction and (allowed := _allowed_reduction(still, examination, framing)) < still.reduction.factor:
+            break
+        yield still, examination
+    else:
         return
-    is_reversed = isinstance(source, np.ndarray) and framing.channel_order == "bgr"
-    for number, (pixels, is_attachment) in enumerate(read_pictures(source, finder.find)):
-        yield Still(np.ascontiguousarray(pixels[..., ::-1]) if is_reversed else pixels, number, 1, 1, is_attachment)
+    yield from examine_reduced(read, framing, finder, allowed)
+
+
+def _allowed_reduction(still: Still, examination: Examination, framing: Framing) -> int:
+    # Reduction averages away the noise that tells a bezel from a bar, and a box may mean a face that is yet too small.
+    if examination.scene != whole_picture(still.picture) or (framing.box is not None and not examination.faces):
+        return 1
+    smallest = min((quality.size for _, quality in examination.faces), default=MAX_REDUCTION * MIN_REDUCED_FACE)
+    return max(1, int(smallest // MIN_REDUCED_FACE))
 
 
 def examine(still: Still, framing: Framing, finder: FaceFinder) -> Examination:
     """Find and measure the faces to judge. Raises `MediaError` for an unusable box, or for a crowd."""
+    box = None
     # An attachment has a size of its own, so the caller's box says nothing about it.
-    has_box = framing.box is not None and not still.is_attachment
-    box = check_box(framing.box, still.picture, framing.box_format) if has_box else None  # type: ignore[arg-type]
+    if framing.box is not None and not still.is_attachment:
+        box = still.from_input(check_box(framing.box, still.outline, framing.box_format))
     scene = without_bars(still.picture)
     pixels = scene.cut(still.picture)
     faces = finder.detect(pixels)
@@ -123,8 +177,15 @@ def examine(still: Still, framing: Framing, finder: FaceFinder) -> Examination:
     boxes = [face.box_in(pixels) for face in faces]
     if framing.cropped and not box and len(faces) == 1 and _fills(faces[0], pixels):
         boxes = [whole_picture(pixels)]
-    measured = [(each, measure_quality(pixels, face)) for each, face in zip(boxes, faces, strict=True)]
-    return Examination(scene, measured, is_blank=not faces and bool(np.ptp(pixels, axis=(0, 1)).max() <= _FLAT))
+    qualities = [measure_quality(pixels, face) for face in faces]
+    if still.reduction:
+        qualities = [quality._replace(size=quality.size * still.reduction.factor) for quality in qualities]
+    return Examination(scene, list(zip(boxes, qualities, strict=True)), is_blank=not faces and _is_flat(pixels))
+
+
+def _is_flat(pixels: NDArray[np.uint8]) -> bool:
+    # Down the columns first, since NumPy is slow along an axis of three.
+    return bool((pixels.max(0).max(0) - pixels.min(0).min(0)).max() <= _FLAT)
 
 
 def admit(examination: Examination, limits: QualityLimits) -> tuple[list[tuple[Box, Quality]], Reason | None]:

@@ -24,8 +24,9 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from spl_uad_hf.errors import MediaError
 from spl_uad_hf.media.boxes import Box
-from spl_uad_hf.media.faces import FaceFinder
+from spl_uad_hf.media.faces import WORKING_SIDE, FaceFinder
 from spl_uad_hf.media.files import SIGNATURE_BYTES, open_file, picture_format, video_format
+from spl_uad_hf.media.scaling import Pyramid, Reduction
 
 PictureSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 Find = Callable[[NDArray[np.uint8]], list[Box]]  # For faces under transparency, and in an attachment.
@@ -96,6 +97,7 @@ class StoredPicture(NamedTuple):
 
     pixels: NDArray[np.uint8]
     is_attachment: bool
+    reduction: Reduction | None = None
 
 
 def _find_by_default(picture: NDArray[np.uint8]) -> list[Box]:
@@ -123,11 +125,23 @@ def read_picture(source: PictureSource, find: Find = _find_by_default) -> NDArra
         return _decode(image, find)
 
 
-def read_pictures(source: PictureSource, find: Find = _find_by_default) -> Iterator[StoredPicture]:
+def read_reduced(source: str | os.PathLike[str] | bytes, find: Find, max_reduction: int) -> StoredPicture:
+    """Return the first picture of `read_pictures`, and look at no other."""
+    with _open(source) as image:
+        reduction = _reduce(image, max_reduction)
+        return StoredPicture(_decode(image, find), False, reduction)
+
+
+def read_pictures(
+    source: PictureSource, find: Find = _find_by_default, max_reduction: int = 1
+) -> Iterator[StoredPicture]:
     """Yield every picture that another program may take from a file, starting with that of `read_picture`.
 
     These are an animation's frames, a TIFF's pages, an MPO's views and a HEIC's top-level images. An attachment that
     is only a map or a preview of the main picture is left out.
+
+    A JPEG file's main picture is decoded 2, 4 or 8 times smaller, up to `max_reduction`, as far as that leaves the
+    face finder all the pixels that it uses.
 
     Raises:
         MediaError: While iterating, for a picture that cannot be used, or for too many pictures or pixels.
@@ -142,7 +156,7 @@ def read_pictures(source: PictureSource, find: Find = _find_by_default) -> Itera
         yield from pictures
     else:
         with _open(source) as image:
-            yield from (picture for _, picture in _decode_all(image, find))
+            yield from (picture for _, picture in _decode_all(image, find, max_reduction))
 
 
 def describe_picture(source: str | os.PathLike[str] | bytes) -> PictureHeader:
@@ -232,6 +246,7 @@ def _attachments(image: Image.Image) -> list[Image.Image]:
     header_end = file.tell()
     file.seek(0)
     content = file.read()
+    file.seek(header_end)
     # Editors drop the pictures and keep the index, or get its offsets wrong. So the next in the file count too.
     starts = [entry["DataOffset"] + image.info["mpoffset"] for entry in entries]
     stream = io.BytesIO(content)
@@ -248,7 +263,7 @@ def _attachments(image: Image.Image) -> list[Image.Image]:
     return [JpegImageFile(_WholeFile(cast(Any, io.BytesIO(content[start : ends[start]])))) for start in starts]
 
 
-def _decode_all(image: Image.Image, find: Find) -> Iterator[tuple[int, StoredPicture]]:
+def _decode_all(image: Image.Image, find: Find, max_reduction: int = 1) -> Iterator[tuple[int, StoredPicture]]:
     """Yield the pictures with their numbers, the current one first."""
     frames, attachments = _frame_sizes(image), _attachments(image)
     sizes = [*frames.values(), *(attachment.size for attachment in attachments)]
@@ -261,16 +276,33 @@ def _decode_all(image: Image.Image, find: Find) -> Iterator[tuple[int, StoredPic
             f"the file's {len(sizes)} pictures are over the limit of {MAX_PICTURE_PIXELS // 10**6} megapixels in all; "
             "save one of them"
         )
+    full_pixels, reduction = image.width * image.height, _reduce(image, max_reduction)
     for frame in frames:
         if frame != image.tell():
             image.seek(frame)
         main = _decode(image, find)
-        yield frame, StoredPicture(main, False)
+        yield frame, StoredPicture(main, False, reduction)
     for number, attachment in enumerate(attachments, 1):
-        pixels = _decode(attachment, find)
+        attachment.load()
         # It is stored the same way up as the main picture, often with no orientation of its own.
-        if not _is_derived(_upright_pixels(attachment, _orientation(image), find), main, find):
-            yield number, StoredPicture(pixels, True)
+        pixels = _upright_pixels(attachment, _orientation(image), find)
+        if not _is_derived(pixels, main, attachment.width * attachment.height < full_pixels, find):
+            yield number, StoredPicture(_decode(attachment, find), True)
+
+
+def _reduce(image: Image.Image, most: int) -> Reduction | None:
+    """Set a newly opened JPEG to decode at a smaller scale, which takes a fraction of the time and the memory."""
+    most = min(most, min(image.size) // WORKING_SIDE)
+    if most < 2 or not isinstance(image, JpegImageFile):
+        return None
+    # Pillow would try to scale a lossless JPEG too. Only that has a predictor, three bytes before the header's end.
+    file = cast(Any, image).fp
+    file.seek(-3, os.SEEK_CUR)
+    if file.read(1) != b"\0":
+        return None
+    reduction = Reduction(1 << most.bit_length() - 1, *_upright_size(image))
+    image.draft(None, (image.width // reduction.factor, image.height // reduction.factor))
+    return reduction
 
 
 def _decode_callers(image: Image.Image, find: Find) -> list[StoredPicture]:
@@ -294,10 +326,10 @@ def _decode_callers(image: Image.Image, find: Find) -> list[StoredPicture]:
     return [first, *(picture for number, picture in _decode_all(twin, find) if number != current)]
 
 
-def _is_derived(attachment: NDArray[np.uint8], main: NDArray[np.uint8], find: Find) -> bool:
+def _is_derived(attachment: NDArray[np.uint8], main: NDArray[np.uint8], is_smaller: bool, find: Find) -> bool:
     """Tell a gain map or a preview, which is grey or smaller and shows what the main picture shows."""
     is_grey = bool(np.ptp(attachment[::8, ::8], axis=2).mean() < 2)
-    if not (is_grey or attachment.size < main.size) or not _same_structure(attachment, main, is_grey):
+    if not (is_grey or is_smaller) or not _same_structure(attachment, main, is_grey):
         return False
     # A swapped face changes too little of the whole.
     down, across = np.divide(main.shape[:2], attachment.shape[:2])
@@ -315,7 +347,8 @@ def _same_structure(attachment: NDArray[np.uint8], main: NDArray[np.uint8], is_g
     if not main.size:
         return False
     size = (min(_COMPARED_SIDE, *attachment.shape[:2]),) * 2
-    one, other = (cv2.resize(each, size, interpolation=cv2.INTER_AREA).mean(axis=2) for each in (attachment, main))
+    halved = (Pyramid(each).level(4 * size[0] / min(each.shape[:2]))[0] for each in (attachment, main))
+    one, other = (cv2.resize(each, size, interpolation=cv2.INTER_AREA).mean(axis=2) for each in halved)
     if is_grey and _correlation(one, other) >= _MAP_CORRELATION:
         return True
     return any(_correlation(one, _blurred(other, blur)) >= _COPY_CORRELATION for blur in _BLURS)
@@ -355,7 +388,9 @@ def _upright_pixels(image: Image.Image, orientation: int, find: Find) -> NDArray
     rows = _STRIP_PIXELS // image.width
     for top in range(0, image.height, rows):
         bottom = min(top + rows, image.height)
-        strip = image.crop((0, top, image.width, bottom)).convert(mode)
+        # Either call would copy the pixels even where it changes nothing.
+        strip = image if bottom - top == image.height else image.crop((0, top, image.width, bottom))
+        strip = strip if strip.mode == mode else strip.convert(mode)
         if orientation in _TURNS:
             strip = strip.transpose(_TURNS[orientation])
         span = (

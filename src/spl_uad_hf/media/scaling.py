@@ -1,12 +1,35 @@
-"""Quick scaling, for looking at a picture. OpenCV averages areas quickly only when it halves."""
+"""Pictures at smaller scales."""
+
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from spl_uad_hf.media.boxes import Box
+
+MAX_REDUCTION = 8
+
+
+class Reduction(NamedTuple):
+    """How a large JPEG was decoded: `factor` times smaller than its full, upright `width` and `height`."""
+
+    factor: int
+    width: int
+    height: int
+
+    def enlarge(self, box: Box) -> Box:
+        """Return a box of the decoded picture in pixels of the full one."""
+        x, y, width, height = (self.factor * each for each in box)
+        return Box(x, y, min(width, self.width - x), min(height, self.height - y))
+
+    def reduce(self, box: Box) -> Box:
+        """The reverse of `enlarge`."""
+        return Box(*(-(-each // self.factor) for each in box))
+
 
 class Pyramid:
-    """A picture and its halvings, each made when it is first needed."""
+    """A picture and its halvings, each made when first needed. OpenCV averages areas quickly only when it halves."""
 
     def __init__(self, picture: NDArray[np.uint8]) -> None:
         self._levels = [picture]
