@@ -50,7 +50,7 @@ def builds(root, exports, monkeypatch):
     """Count the graphs that are written, and spare the exporter's seconds: they are all of one model's weights."""
     paths = []
 
-    def write_graph(model, precision, path):
+    def write_graph(model, precision, path, **_):
         paths.append(shutil.copy(exports[precision] / "model.onnx", path))
 
     monkeypatch.setattr(graph, "write_graph", write_graph)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import spl_uad_hf
-from spl_uad_hf import SPLUADModel
+from spl_uad_hf import Detector, SPLUADModel
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.export import graph
@@ -20,7 +20,7 @@ from spl_uad_hf.export.graph import check_export, made_up_pixels
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, read_seen
 from spl_uad_hf.inference.runtimes import open_runtime
-from tests.tiny import random_pairs, shake
+from tests.tiny import TOY_LABELS, random_pairs, shake, toy_picture
 
 FILES = {
     "config.json",
@@ -92,11 +92,36 @@ def test_a_pair_keeps_its_prompts_its_licence_and_its_branch_switched_off(tiny_p
     assert "non-commercial" in (tmp_path / "export/README.md").read_text()
 
 
+def test_calibration_rounds_every_layer_and_stays_close(exports, trained_model, toy_manifest, tmp_path):
+    command = ["export", f"--model={trained_model}", f"--output_dir={tmp_path}", "--precision=int8"]
+    assert main([*command, "--pictures", str(toy_manifest.parent)]) == 0
+
+    def count_rounded(folder):
+        return sum(node.op_type == "MatMulIntegerToFloat" for node in onnx.load(folder / "model.onnx").graph.node)
+
+    assert count_rounded(tmp_path) > count_rounded(exports["int8"])
+    rng = np.random.default_rng(5)
+    pictures = [toy_picture(label, rng) for label in TOY_LABELS]
+    rounded, exact = (Detector.from_pretrained(each).predict(pictures) for each in (tmp_path, trained_model))
+    assert [row.attack_score for row in rounded] == pytest.approx([row.attack_score for row in exact], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "message"),
+    [("test-0.png", "int8", "at least 16"), ("gone", "int8", "does not exist"), ("", "fp32", "Add --precision int8")],
+)
+def test_pictures_that_cannot_calibrate_are_refused(trained_model, toy_manifest, tmp_path, name, precision, message):
+    with pytest.raises(spl_uad_hf.SPLUADError, match=message):
+        export_model(tmp_path, model=trained_model, precision=precision, pictures=toy_manifest.parent / name)
+
+
 def test_a_graph_with_other_logits_is_not_exported(exports, trained_model, tmp_path, monkeypatch):
     other = shake(SPLUADModel.from_pretrained(trained_model))
     other.fusion = open_runtime(exports["fp32"]).fusion
     other.save_pretrained(tmp_path / "other")
-    monkeypatch.setattr(graph, "write_graph", lambda _, __, path: shutil.copy(exports["fp32"] / "model.onnx", path))
+    monkeypatch.setattr(
+        graph, "write_graph", lambda _, __, path, faces: shutil.copy(exports["fp32"] / "model.onnx", path)
+    )
     with pytest.raises(ModelError, match="differ from torch's"):
         export_model(tmp_path / "export", model=tmp_path / "other")
     assert [path.name for path in tmp_path.iterdir()] == ["other"]
@@ -108,7 +133,7 @@ def test_a_small_scale_hides_no_difference(exports, trained_model, tmp_path, mon
     other.save_pretrained(tmp_path / "other")
     wrong = onnx_ir.load(exports["fp32"] / "model.onnx")
     set_fused_score(wrong, other.fusion)
-    monkeypatch.setattr(graph, "write_graph", lambda _, __, path: onnx_ir.save(wrong, path))
+    monkeypatch.setattr(graph, "write_graph", lambda _, __, path, faces: onnx_ir.save(wrong, path))
     with pytest.raises(ModelError, match="differ from torch's"):
         export_model(tmp_path / "export", model=tmp_path / "other")
 

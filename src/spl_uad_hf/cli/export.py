@@ -16,11 +16,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         choices=["fp32", "int8"],
         help="fp32 gives the model's own scores. int8 is faster and smaller, and moves them a little",
     )
+    add("--pictures", nargs="+", default=[], help="Files or folders of faces to calibrate int8 on. No labels needed")
 
 
 def run(options: Namespace) -> int:
     from spl_uad_hf.export.exporting import export_model
 
-    export_model(options.output_dir, model=options.model, precision=options.precision, revision=options.revision)
+    names = ("model", "precision", "pictures", "revision")
+    export_model(options.output_dir, **{name: options[name] for name in names})
     print(options.output_dir)
     return 0

@@ -110,7 +110,7 @@ def _build(model: "SPLUADModel", entry: Path) -> OnnxRuntime:
         logger.info("Building this model's ONNX graph, once, in %s.", entry.parent)
         shutil.rmtree(entry, ignore_errors=True)
         with atomic_folder(entry) as partial:
-            write_export(model, partial, "fp32")
+            write_export(model, partial, "fp32", is_portable=False)
         others = sorted(set(entry.parent.glob("[0-9a-f]" * len(entry.name))) - {entry}, key=os.path.getmtime)
         for old in others[: max(0, len(others) + 1 - NUM_KEPT)]:
             shutil.rmtree(old, ignore_errors=True)

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.export.fused_score import set_fused_score
-from spl_uad_hf.export.int8 import Int8Arithmetic
+from spl_uad_hf.export.fusing import FusedArithmetic
+from spl_uad_hf.export.int8 import freeze_in_int8
 from spl_uad_hf.export.runtime import OnnxRuntime
 from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS, PIXEL_VALUES, Precision
 from spl_uad_hf.media.crops import CropSettings, to_pixel_values
@@ -32,23 +33,40 @@ LEAST_SCALES = {"fp32": 1.0, "int8": 0.25}
 
 
 class _Graph(nn.Module):
-    def __init__(self, model: SPLUADModel, precision: Precision) -> None:
+    def __init__(self, model: FrozenModel) -> None:
         super().__init__()
-        self.model = FrozenModel(model, Int8Arithmetic(model) if precision == "int8" else None)
+        self.model = model
 
     def forward(self, pixel_values: Tensor) -> Tensor:
         return self.model(pixel_values).branch_logits
 
 
-def write_graph(model: SPLUADModel, precision: Precision, path: Path) -> None:
-    """Write a float32 model on the CPU as one file, whose batch size is free."""
+def write_graph(
+    model: SPLUADModel,
+    precision: Precision,
+    path: Path,
+    *,
+    faces: NDArray[np.float32] | None = None,
+    is_portable: bool = True,
+) -> None:
+    """Write a float32 model on the CPU as one file.
+
+    Args:
+        faces: Pixel values to calibrate int8 on.
+        is_portable: The batch size is free, and fp32 keeps to standard operators. A graph for one face in ONNX
+            Runtime has every shape folded, and is much quicker to build.
+    """
+    if precision == "int8":
+        frozen = freeze_in_int8(model, faces)
+    else:
+        frozen = FrozenModel(model, None if is_portable else FusedArithmetic())
     with torch.no_grad(), _quiet_exporter():
         program = torch.onnx.export(
-            _Graph(model, precision).eval(),
-            (torch.zeros(2, *model.crop.input_shape),),
+            _Graph(frozen).eval(),
+            (torch.zeros(2 if is_portable else 1, *model.crop.input_shape),),
             input_names=[PIXEL_VALUES],
             output_names=[BRANCH_LOGITS],
-            dynamic_shapes=({0: "faces"},),
+            dynamic_shapes=({0: "faces"},) if is_portable else None,
             opset_version=OPSET,
             verbose=False,
         )
@@ -89,7 +107,9 @@ def check_export(model: SPLUADModel, runtime: OnnxRuntime, precision: Precision)
         expected = model(pixel_values=torch.from_numpy(pixels), return_dict=True).branch_logits.numpy()
     if not np.isfinite(expected).all():
         raise ModelError("The model gives no finite score, so nothing was exported. Its weights are damaged.")
-    together, scores = runtime.session.run([BRANCH_LOGITS, ATTACK_SCORE], {PIXEL_VALUES: pixels})
+    batches = pixels[:, None] if runtime.session.get_inputs()[0].shape[0] == 1 else [pixels]
+    outputs = (runtime.session.run([BRANCH_LOGITS, ATTACK_SCORE], {PIXEL_VALUES: batch}) for batch in batches)
+    together, scores = map(np.concatenate, zip(*outputs, strict=True))
     if not np.allclose(scores, model.fusion.attack_scores(together), atol=1e-4):
         raise ModelError("The graph's fused score differs from the model's, so nothing was exported.")
 
