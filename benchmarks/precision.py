@@ -1,9 +1,10 @@
-"""What int8 and bfloat16 change, against float32, at the model's own threshold.
+"""What the default graph, int8 and bfloat16 change, against torch in float32, at the model's own threshold.
 
-    python benchmarks/precision.py MANIFEST [--model M] [--splits test unseen] [--float32 FOLDER...] [--quick]
+    python benchmarks/precision.py MANIFEST [--model M] [--splits validation] [--paths default int8] [--quick]
 
 bfloat16 is emulated, so that any processor can measure it: each weight, and each input and output of a linear layer,
-of attention and of the activation, is rounded to bfloat16, and the products are summed in float32.
+of attention and of the activation, is rounded to bfloat16, and the products are summed in float32. "calibrated"
+is int8 with pictures of `train`.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from spl_uad_hf.model.blocks import Block, attend
 from spl_uad_hf.model.freezing import Arithmetic, linear_of
 
 QUICK_PICTURES = 24
+PATHS = {"default": "The default", "int8": "int8", "calibrated": "int8, calibrated", "bfloat16": "bfloat16, emulated"}
 
 
 def rounded(tensor: Tensor) -> Tensor:
@@ -57,39 +59,47 @@ def print_row(split: str, name: str, rows: pd.DataFrame, scores: np.ndarray, ref
     metrics = compute_metrics(rows["label"], scores, threshold=THRESHOLD, intervals=False)
     is_attack, was_attack = scores > THRESHOLD, reference > THRESHOLD
     to_live, to_attack = (was_attack & ~is_attack).sum(), (is_attack & ~was_attack).sum()
-    changes = f"{to_live} | {to_attack} | {np.abs(scores - reference).max():.3f}" if scores is not reference else "| |"
+    changes = f"{to_live} | {to_attack} | {np.abs(scores - reference).max():.2g}" if scores is not reference else "| |"
     print(f"| `{split}` ({len(rows):,}) | {name} | {metrics['auc']:.4f} | {metrics['acer']:.4f} | {changes} |")
+
+
+def open_path(path: str, arguments: argparse.Namespace, folder: Path) -> Runtime:
+    if path == "default":
+        return open_runtime(arguments.model)
+    if path == "bfloat16":
+        return TorchRuntime(SPLUADModel.from_pretrained(arguments.model), EmulatedBfloat16())
+    if not (export := getattr(arguments, path)):
+        pictures = load_split(arguments.manifest, "train")["file"][:] if path == "calibrated" else ()
+        export_model(export := folder / path, model=arguments.model, precision="int8", pictures=pictures)
+    return open_runtime(export)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("manifest")
     parser.add_argument("--model", default="starter")
-    parser.add_argument("--splits", nargs="+", default=["test", "unseen"])
+    parser.add_argument("--splits", nargs="+", default=["validation"])
+    parser.add_argument("--paths", nargs="+", default=list(PATHS), choices=list(PATHS))
     parser.add_argument("--float32", nargs="+", type=Path, help="Reuse what evaluate wrote for this model and data")
     parser.add_argument("--int8", help="Reuse this model's int8 export")
+    parser.add_argument("--calibrated", help="Reuse its calibrated one")
     parser.add_argument("--quick", action="store_true", help=f"Take {QUICK_PICTURES} pictures of each split")
     arguments = parser.parse_args()
-    model = SPLUADModel.from_pretrained(arguments.model)
+    exact = open_runtime(arguments.model, device="cpu")
     with tempfile.TemporaryDirectory() as folder:
-        if not arguments.int8:
-            export_model(folder, model=arguments.model, precision="int8")
-        int8 = open_runtime(arguments.int8 or folder)
-    exact, runtimes = (
-        TorchRuntime(model),
-        {"int8": int8, "bfloat16, emulated": TorchRuntime(model, EmulatedBfloat16())},
-    )
+        runtimes = {PATHS[path]: open_path(path, arguments, Path(folder)) for path in arguments.paths}
 
     results = []
     for split in arguments.splits:
         dataset = load_split(arguments.manifest, split)
         dataset = dataset.shuffle(seed=0).take(min(QUICK_PICTURES, len(dataset))) if arguments.quick else dataset
         tables = {name: score(runtime, dataset, name) for name, runtime in runtimes.items()}
+        rows = next(iter(tables.values()))
         if arguments.float32:
             saved = pd.concat(pd.read_csv(each / "scores.csv") for each in arguments.float32)
-            reference = saved.drop_duplicates("path").set_index("path").loc[tables["int8"]["path"], "attack_score"]
+            reference = saved.drop_duplicates("path").set_index("path").loc[rows["path"], "attack_score"]
             # Scores of another model would pass for the effect of rounding.
-            fresh = score(exact, dataset.select(tables["int8"].index[:8]), "float32")["attack_score"]
+            fresh = score(exact, dataset.select(rows.index[:8]), "float32")["attack_score"]
             np.testing.assert_allclose(reference[:8], fresh, atol=1e-3, err_msg="--float32 is not of this model")
         else:
             reference = score(exact, dataset, "float32")["attack_score"]
@@ -98,7 +108,7 @@ def main() -> None:
     print("| Split (pictures) | Precision | AUC | ACER | Attack to live | Live to attack | Largest change of score |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     for split, reference, tables in results:
-        print_row(split, "float32", tables["int8"], reference, reference)
+        print_row(split, "torch, float32", next(iter(tables.values())), reference, reference)
         for name, table in tables.items():
             print_row(split, name, table, table["attack_score"].to_numpy(), reference)
 

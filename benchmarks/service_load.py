@@ -8,14 +8,10 @@ that `Detector.predict` gives. Every tenth request is bad, and must get its own 
 
 import argparse
 import io
-import os
-import re
-import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import httpx
@@ -23,9 +19,10 @@ import numpy as np
 import psutil
 from PIL import Image, ImageEnhance
 from skimage.data import astronaut
+from timing import service
 
 from spl_uad_hf import Detector
-from spl_uad_hf.serving.settings import TOKEN_VARIABLE, Limits
+from spl_uad_hf.serving.settings import Limits
 
 NUM_PICTURES = 20
 SCORE_TOLERANCE = 1e-6
@@ -65,20 +62,6 @@ def make_cases(model: str, count: int) -> list[Case]:
     return [bad[index // 10 % len(bad)] if index % 10 == 9 else good[index % len(good)] for index in range(count)]
 
 
-@contextmanager
-def service(model: str) -> Iterator[tuple[psutil.Process, str]]:
-    command = [sys.executable, "-m", "spl_uad_hf", "serve", f"--model={model}", "--port=0"]
-    with subprocess.Popen(command, env=os.environ | {TOKEN_VARIABLE: ""}, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            log = ""
-            while not (address := re.search(r"Serving on (\S+)", log)):
-                log += server.stderr.readline() or sys.exit(f"The service did not start:\n{log}")
-            yield psutil.Process(server.pid), address[1]
-        finally:
-            server.terminate()
-            print(server.communicate()[1], end="", file=sys.stderr)
-
-
 def send(client: httpx.Client, case: Case) -> tuple[float, bool]:
     """Return the seconds that a request took, and whether its answer was right."""
     response = client.post("/v1/predict", files=case.form)
@@ -102,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     health, memory = [], []
     with (
-        service(options.model) as (server, url),
+        service(options.model) as (pid, url),
         httpx.Client(base_url=url, timeout=120, trust_env=False) as client,
         ThreadPoolExecutor(options.clients) as pool,
     ):
@@ -111,7 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         pending = [pool.submit(send, client, case) for case in cases]
         while not all(each.done() for each in pending):
             health.append(client.get("/healthz").raise_for_status().elapsed.total_seconds())
-            memory.append(server.memory_info().rss / 1e6)
+            memory.append(psutil.Process(pid).memory_info().rss / 1e6)
             time.sleep(0.1)
         duration = time.perf_counter() - start
 

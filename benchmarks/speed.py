@@ -15,7 +15,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -24,26 +24,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import speed_jobs as jobs
+from timing import print_table, spread
 
 from spl_uad_hf.export.exporting import export_model
 
 BATCH = 8
 SPAWN = multiprocessing.get_context("spawn")
 WIDTH, TOKENS, PROMPTS, DEPTH = 768, 197, 10, 12
-WIDE_TOKENS, DEFAULT_DEPTH = 101, 8  # The `default` recipe's shrunken crop, and its whole blocks.
 BASELINE, PLAIN = "Literal `paper`, float32 (the baseline)", "One plain CLIP pass, float32"
 
 _job: jobs.Job
-_squares: int
 
 
 class Row(NamedTuple):
-    """A path to time, the type that it multiplies in, and its operations a face, and how many crops it takes."""
+    """A path to time, the type that it multiplies in, and its operations a face."""
 
     build: Callable[[], jobs.Job]
     dtype: str = "float32"
     operations: float = 0
-    squares: int = 1
 
 
 def block_operations(queries: int, keys: int) -> int:
@@ -55,11 +53,10 @@ def prediction_rows(folder: Path, bfloat16: bool) -> dict[str, Row]:
     plain = block_operations(TOKENS, TOKENS)
     # The last block gives the class token alone, and the branches share the first block's queries, keys and values.
     ours = 2 * (DEPTH - 1) * block_operations(TOKENS, TOKENS + PROMPTS) - 6 * TOKENS * WIDTH**2
-    two_crops = DEFAULT_DEPTH * (plain + block_operations(WIDE_TOKENS, WIDE_TOKENS))
 
     def row(name: str, dtype: str, operations: float) -> Row:
         build = partial(jobs.runtime, folder / name, "float32" if dtype == "int8" else dtype)
-        return Row(build, dtype, operations, squares=2 if name.startswith("default") else 1)
+        return Row(build, dtype, operations)
 
     return {
         BASELINE: Row(partial(jobs.literal, folder / "paper"), "float32", literal),
@@ -68,8 +65,6 @@ def prediction_rows(folder: Path, bfloat16: bool) -> dict[str, Row]:
         **({"`paper`, torch, bfloat16": row("paper", "bfloat16", ours)} if bfloat16 else {}),
         "`paper`, ONNX Runtime, fp32": row("paper-fp32", "float32", ours),
         "`paper`, ONNX Runtime, int8": row("paper-int8", "int8", ours),
-        "`default` (another model), torch, float32": row("default", "float32", two_crops),
-        "`default` (another model), ONNX Runtime, int8": row("default-int8", "int8", two_crops),
     }
 
 
@@ -78,20 +73,18 @@ def training_rows(folder: Path, bfloat16: bool) -> dict[str, Row]:
     return {
         BASELINE: Row(partial(jobs.training_step, folder / "paper", True)),
         f"`paper`, {dtype}": Row(partial(jobs.training_step, folder / "paper", False)),
-        f"`default` (another model), {dtype}": Row(partial(jobs.training_step, folder / "default", False), squares=2),
     }
 
 
 def write_models(folder: Path, small: bool) -> bool:
-    """Write the models and their exports, and tell whether the processor has bfloat16."""
-    with ProcessPoolExecutor(3, SPAWN) as pool:
-        saving = [pool.submit(jobs.save_model, folder / recipe, recipe, small) for recipe in ("paper", "default")]
+    """Write the model and its exports, and tell whether the processor has bfloat16."""
+    with ProcessPoolExecutor(2, SPAWN) as pool:
+        saving = pool.submit(jobs.save_model, folder / "paper", "paper", small)
         bfloat16 = pool.submit(jobs.has_bfloat16)
-        for task in saving:
-            task.result()
+        saving.result()
         exports = [
-            pool.submit(export_model, folder / f"{recipe}-{precision}", model=folder / recipe, precision=precision)
-            for recipe, precision in (("paper", "fp32"), ("paper", "int8"), ("default", "int8"))
+            pool.submit(export_model, folder / f"paper-{precision}", model=folder / "paper", precision=precision)
+            for precision in ("fp32", "int8")
         ]
         for task in exports:
             task.result()
@@ -99,12 +92,12 @@ def write_models(folder: Path, small: bool) -> bool:
 
 
 def _start(row: Row) -> None:
-    global _job, _squares
-    _job, _squares = row.build(), row.squares
+    global _job
+    _job = row.build()
 
 
 def _run(faces: int) -> tuple[float, Any]:
-    pixels = np.random.default_rng(0).standard_normal((faces, 3, 224, 224 * _squares), dtype=np.float32)
+    pixels = np.random.default_rng(0).standard_normal((faces, 3, 224, 224), dtype=np.float32)
     start = time.perf_counter()
     result = _job(pixels)
     return time.perf_counter() - start, result
@@ -127,16 +120,6 @@ def take_turns(workers: dict[str, ProcessPoolExecutor], faces: int, rounds: int)
     """Return each worker's seconds in each round."""
     seconds = [[worker.submit(_run, faces).result()[0] for worker in workers.values()] for _ in range(rounds)]
     return dict(zip(workers, np.array(seconds).T, strict=True))
-
-
-def spread(values: np.ndarray, digits: int = 0) -> str:
-    return f"{np.median(values):.{digits}f} ({values.min():.{digits}f} to {values.max():.{digits}f})"
-
-
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    for cells in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
-        print(f"| {' | '.join(cells)} |")
-    print(flush=True)
 
 
 def time_prediction(rows: dict[str, Row], single_rounds: int, batch_rounds: int) -> None:

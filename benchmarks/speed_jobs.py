@@ -131,6 +131,8 @@ def matrix_multiply(dtype: str) -> Job:
     import onnxruntime
     from onnx import helper, numpy_helper
 
+    from spl_uad_hf.cores import count_cores
+
     operator, kinds = ("MatMulInteger", ("uint8", "int8")) if dtype == "int8" else ("MatMul", (dtype, dtype))
     inputs, weight = np.ones((rows, inner), kinds[0]), np.ones((inner, columns), kinds[1])
     graph = helper.make_graph(
@@ -141,7 +143,7 @@ def matrix_multiply(dtype: str) -> Job:
         [numpy_helper.from_array(weight, "weight")],
     )
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+    options.intra_op_num_threads = count_cores()
     options.add_session_config_entry("session.force_spinning_stop", "1")
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,10 @@ from spl_uad_hf.errors import ModelError
 from spl_uad_hf.hub.export import BRANCH_LOGITS, PIXEL_VALUES, read_export
 from spl_uad_hf.hub.folder import ONNX_FILE
 
+# ONNX Runtime fixes a session's threads when it opens. Inputs that share one with many threads take a tenth longer,
+# so they get a second, with one thread and its own copy of the weights, for a graph of up to this many bytes.
+LARGEST_COPY, LARGEST_COPY_IN_SERVICE = 512e6, 45e6
+
 
 class OnnxRuntime:
     """Scores faces on the CPU: on every core, or in the caller's thread while other inputs keep the cores busy."""
@@ -24,8 +29,9 @@ class OnnxRuntime:
         self.folder, self._cores, self._opening = folder.absolute(), count_cores(), threading.Lock()
         self.crop, self.quality, self.fusion = read_export(folder)
         self._stamp = self._stamp_now()
-        # ONNX Runtime fixes a session's threads when it opens.
         self._sessions = {self._cores: _open_session(folder / ONNX_FILE, self._cores)}
+        self._size = (folder / ONNX_FILE).stat().st_size
+        self._crowded_threads = 1 if self._size <= LARGEST_COPY else self._cores
         _open_runtimes.add(self)
         signature = [(each.name, each.shape[1:]) for each in self.session.get_inputs()]
         if signature != [(PIXEL_VALUES, list(self.crop.input_shape))]:
@@ -38,8 +44,14 @@ class OnnxRuntime:
     def session(self) -> Any:
         return self._session_with(self._cores)
 
+    def settle(self) -> None:
+        """Take now all the memory that a service will need. Opening costs twice a graph's size for a moment."""
+        if self._size > LARGEST_COPY_IN_SERVICE:
+            self._crowded_threads = self._cores
+        self._session_with(self._crowded_threads)
+
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
-        session = self._session_with(1 if 2 * count_busy() > self._cores else self._cores)
+        session = self._session_with(self._crowded_threads if 2 * count_busy() > self._cores else self._cores)
         # One face's products run at the processor's peak, so a batch would cost memory and gain nothing.
         return np.concatenate([session.run([BRANCH_LOGITS], {PIXEL_VALUES: face[None]})[0] for face in pixel_values])
 
@@ -81,7 +93,13 @@ def _open_session(path: Path, threads: int) -> Any:
     options.intra_op_num_threads = 0 if threads == os.cpu_count() else threads
     # Between faces, idle threads would spin on the cores that decode the next picture.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Within a face, its default spins for so long that a busy machine takes half as long again.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
     try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no narrower base.
         raise ModelError(f"{path} is damaged or missing. Copy or export it again. The cause: {error}") from error
+    # glibc would keep the file's parsed copy, which is free by now.
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+    return session

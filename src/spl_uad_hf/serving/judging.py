@@ -9,6 +9,7 @@ from fastapi import HTTPException, Request
 from spl_uad_hf.errors import MediaError
 from spl_uad_hf.inference.detector import Detector
 from spl_uad_hf.inference.prediction import NO_FINITE_SCORE, Prediction
+from spl_uad_hf.inference.runtimes import OnnxRuntime
 from spl_uad_hf.media.pictures import describe_picture
 from spl_uad_hf.serving.settings import Limits
 from spl_uad_hf.serving.uploads import Upload, overloaded
@@ -19,6 +20,8 @@ class Judge:
 
     def __init__(self, detector: Detector, limits: Limits) -> None:
         self._detector, self._limits = detector, limits
+        if isinstance(detector.runtime, OnnxRuntime):
+            detector.runtime.settle()
         self._turns = asyncio.Semaphore(limits.concurrency)
         # Always the same few threads, since each keeps its own face finder and its own heap.
         self._threads = ThreadPoolExecutor(limits.concurrency, "judge")
