@@ -9,7 +9,6 @@ import argparse
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -18,7 +17,6 @@ import skimage.data
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from spl_uad_hf.media import haar, yunet
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.pictures import read_picture
@@ -89,13 +87,6 @@ def finds_held_photo(finder: FaceFinder, holder: Face, victim: Face, share: floa
     return any(x < target[0] < x + width and y < target[1] < y + height for x, y, width, height in finder.find(frame))
 
 
-def seconds_to_find(finder: FaceFinder, pictures: list[Picture]) -> float:
-    start = time.process_time()
-    for picture in pictures:
-        finder.find(picture)
-    return (time.process_time() - start) / len(pictures)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("manifest", type=Path)
@@ -125,12 +116,6 @@ def main() -> None:
     for parts in (4, 8, 12):
         hits = (sum(finds_held_photo(finder, *pair, 1 / parts, tilt) for pair in pairs) for tilt in TILTS)
         print(f"| 1/{parts} |", " | ".join(map(str, hits)), "|")
-
-    pictures = [read_picture(path) for path, _ in faces[:TRIALS]]
-    every_way = seconds_to_find(finder, pictures)
-    with patch.object(yunet, "_TILTS", [0]), patch.object(haar, "_TURNED_PASSES", ()):
-        upright = seconds_to_find(finder, pictures)
-    print(f"CPU ms a picture: {every_way * 1e3:.0f}, of which {(every_way - upright) * 1e3:.0f} go to turned faces")
 
 
 if __name__ == "__main__":

@@ -97,6 +97,30 @@ def test_a_turned_face_is_found_with_its_tilt(finder, degrees):
     assert abs((photo.tilt - degrees + 180) % 360 - 180) <= 45
 
 
+@needs_yunet
+@pytest.mark.parametrize("side", [100, 120, 240])
+def test_yunet_finds_a_held_photo_at_every_angle_among_clutter(side):
+    finder, scene = FaceFinder(YUNET), Image.fromarray(skimage.data.rocket()).resize((800, 480))
+    scene.paste(HEAD.resize((220, 220)), (0, 130))
+    for degrees in range(0, 360, 15):
+        frame, photo = scene.copy(), HEAD.convert("RGBA").resize((side, side))
+        photo = photo.rotate(-degrees, Image.Resampling.BILINEAR, expand=True)
+        frame.paste(photo, (560 - photo.width // 2, 240 - photo.height // 2), photo)
+        person, held = sorted(finder.detect(np.asarray(frame)))
+        assert (person.tilt, held.x, held.y) == pytest.approx((0, 560, 240), abs=side / 8)
+        assert abs((held.tilt - degrees + 180) % 360 - 180) <= 45
+
+
+@needs_yunet
+def test_yunets_box_is_that_of_its_makers_decoding():
+    picture = np.asarray(HEAD.resize((128, 128)).crop((16, 16, 112, 112)))
+    network = cv2.FaceDetectorYN.create(str(YUNET), "", (96, 96))
+    ((x, y, width, height, *_, score),) = network.detect(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1]
+    found = FaceFinder(YUNET).detector._run(picture)
+    expected = x + width / 2, y + height / 2, np.sqrt(width * height), score
+    assert found[found[:, 3].argmax()].tolist() == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     """A Hub that serves `hub.content` as YuNet's file, or refuses where that is None."""

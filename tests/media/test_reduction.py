@@ -90,14 +90,11 @@ def test_reduction_does_not_smooth_a_bezel_into_a_bar():
 
 
 def test_attachments_are_told_apart_as_at_full_size():
-    gain_map, preview = Image.fromarray(SELFIE).convert("L").reduce(2), Image.fromarray(SELFIE).resize((1000, 1040))
-    other = Image.fromarray(with_head(SELFIE, 700)).reduce(2)
-    content = jpeg(SELFIE, "MPO", save_all=True, append_images=[gain_map, preview, other])
-    found = [
-        (each.pixels.shape, each.is_attachment, bool(each.reduction))
-        for each in read_pictures(content, max_reduction=8)
-    ]
-    assert found == [((751, 722, 3), False, True), ((751, 722, 3), True, False)]
+    other = Image.fromarray(with_head(SELFIE, 700)).resize((1440, 1498))
+    derived = [Image.fromarray(SELFIE).convert("L"), Image.fromarray(SELFIE).resize((1000, 1040))]
+    content = jpeg(SELFIE, "MPO", save_all=True, append_images=[*derived, other])
+    found = [(each.pixels.shape, each.is_attachment) for each in read_pictures(content, max_reduction=8)]
+    assert found == [((751, 722, 3), False), ((1498, 1440, 3), True)]
 
 
 @pytest.mark.parametrize("progressive", [False, True])

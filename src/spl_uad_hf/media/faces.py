@@ -111,7 +111,10 @@ def _open(detector: str) -> YuNet | Haar:
         raise ModelError(f"{error}. Put the path of a copy in {DETECTOR_VARIABLE}.") from error
     if not path.is_file():
         raise SettingsError(f"the face detector must be 'haar', 'yunet' or a YuNet .onnx file, not {detector!r}")
+    weights = path.read_bytes()
     try:
-        return YuNet(path.read_bytes())
+        return YuNet(weights)
+    except ImportError:
+        raise
     except Exception as error:  # Protobuf's errors and ONNX Runtime's share no base.
         raise ModelError(f"{path} is not a YuNet model; download {FILE_NAME} from {REPOSITORY}") from error

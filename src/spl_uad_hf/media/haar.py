@@ -6,6 +6,8 @@ and by several cascades, and is a face only if enough windows agree.
 
 import math
 import threading
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,10 +101,11 @@ def _search(grey: Grey, passes: tuple[_Pass, ...]) -> list[Detection]:
     rows, columns = grey.shape
     shorter = min(rows, columns)
     unexplained = grey.copy()
+    scaled = cache(partial(_resize, unexplained))  # The turned passes share one.
     faces: list[Detection] = []
     certain: list[Detection] = []
     for probe, smallest, largest in passes:
-        for candidate in _sweep(unexplained, probe, smallest * shorter, largest * shorter):
+        for candidate in _sweep(scaled, probe, smallest * shorter, largest * shorter):
             if not (0 < candidate.x < columns and 0 < candidate.y < rows) or any(map(candidate.overlaps, certain)):
                 continue
             if face := _confirm(grey, candidate, probe):
@@ -110,6 +113,7 @@ def _search(grey: Grey, passes: tuple[_Pass, ...]) -> list[Detection]:
                 if face.score >= _VOTES_FOR_CERTAIN:
                     certain.append(face)
                     _blank(unexplained, face)
+                    scaled.cache_clear()
             if len(certain) > MAX_FACES:
                 return faces  # Such a picture is refused, so the rest would be wasted.
     return faces
@@ -161,10 +165,10 @@ def _surest(*squares: Detection) -> Detection:
     return max(squares, key=lambda square: square.score)
 
 
-def _sweep(grey: Grey, probe: Probe, smallest: float, largest: float) -> list[Detection]:
+def _sweep(scaled: Callable[[float], Grey], probe: Probe, smallest: float, largest: float) -> list[Detection]:
     """Search the whole picture coarsely for faces between two sizes, in pixels. The best come first."""
     scale = _WINDOW / smallest
-    small = _resize(grey, scale)
+    small = scaled(scale)
     if probe.equalise:
         small = np.asarray(cv2.createCLAHE(3.0, (4, 4)).apply(small))
     rows, columns = small.shape

@@ -283,11 +283,13 @@ def _decode_all(image: Image.Image, find: Find, max_reduction: int = 1) -> Itera
         main = _decode(image, find)
         yield frame, StoredPicture(main, False, reduction)
     for number, attachment in enumerate(attachments, 1):
+        file, is_smaller = cast(Any, attachment).fp, attachment.width * attachment.height < full_pixels
+        _reduce(attachment, reduction.factor if reduction else 1)
         attachment.load()
         # It is stored the same way up as the main picture, often with no orientation of its own.
-        pixels = _upright_pixels(attachment, _orientation(image), find)
-        if not _is_derived(pixels, main, attachment.width * attachment.height < full_pixels, find):
-            yield number, StoredPicture(_decode(attachment, find), True)
+        if not _is_derived(_upright_pixels(attachment, _orientation(image), find), main, is_smaller, find):
+            file.seek(0)
+            yield number, StoredPicture(_decode(JpegImageFile(file), find), True)
 
 
 def _reduce(image: Image.Image, most: int) -> Reduction | None:

@@ -1,8 +1,8 @@
 """YuNet, a small neural face detector, run by ONNX Runtime.
 
-It is made for upright faces, but answers faintly to a turned one. So one sweep gathers even the faintest hints, and
-each gets a glance at eight tilts, in a tiny patch. What may be a face is then looked at closely at a fixed size, which
-confirms it and gives its tilt, and a box that hardly depends on the rest of the picture.
+It is made for upright faces, but answers faintly to a turned one. So four sweeps, a quarter turn apart, gather even
+faint hints, and each hint gets a glance at eight tilts in tiny patches. What may be a face is then looked at closely
+at a fixed size, which confirms it and gives its tilt, and a box that hardly depends on the rest of the picture.
 """
 
 import cmath
@@ -38,15 +38,19 @@ _SECONDS_TO_ANSWER = 2
 _STRIDES, _CELL = (8, 16, 32), 32
 _OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "bbox") for stride in _STRIDES]
 
-_HINTED, _FAINT, _UPRIGHT = 0.02, 0.25, 0.9  # Scores in the sweep. A face that is upside down can reach 0.89.
-_GLIMPSED, _GLIMPSED_AGAIN = 0.25, 0.4  # At a glance.
-_PLAUSIBLE, _CONFIRMED, _CONFIRMED_IF_FAINT, _CLEAR, _CERTAIN = 0.5, 0.78, 0.87, 0.89, 0.9  # In a close look.
-_SWEEP_SIDE, _MOST_ENLARGEMENT = 256, 4 / 3
+_HINTED, _FAINT, _SURE = 0.06, 0.25, 0.9  # Scores in a sweep. A face that is upside down in it can reach 0.89.
+_GLIMPSED = 0.2  # At a glance.
+_PLAUSIBLE, _CONFIRMED, _CONFIRMED_IF_FAINT, _CLEAR, _CERTAIN = 0.5, 0.78, 0.84, 0.89, 0.9  # In a close look.
+# The picture's shorter side, by the tilt that is looked for. With fewer sweeps, held photos go unseen.
+_SWEEPS = {0: 256, 90: 160, 180: 160, 270: 160}
+_MOST_ENLARGEMENT = 4 / 3
+_LEAST_FAINT_SHARE = 1 / 20  # Of that side.
 _SAME_OVERLAP = 0.3
-_MAX_HINTS, _HINTS_AT_ONCE = 128, 4
+_MAX_HINTS = 512  # Far more than clutter gives, or it could crowd out a turned face.
+_HINTS_AT_ONCE = 4
 _TILTS = range(0, 360, 45)  # YuNet is unsure of a small face that is turned by much over 20 degrees.
 _MOST_TILTS = 2
-_FIRST_GLANCE, _SECOND_GLANCE, _CLOSE_LOOK = _Patch(24, 21), _Patch(32, 28), _Patch(96, 60)
+_GLANCE, _CLOSE_LOOK = _Patch(32, 26), _Patch(96, 60)
 _TILT_COST = 0.03
 _TINY = 64
 
@@ -95,55 +99,66 @@ class YuNet:
 
         hints = self._sweep(pyramid, *picture.shape[:2])
         for hint in filter(is_open, hints):
-            if hint.score >= _UPRIGHT:
+            if hint.score >= _SURE:
                 faces.append(self._look(pyramid, hint))
-        hints = list(filter(is_open, hints))
-        for hint, (glimpse, *_) in zip(hints, self._glance(pyramid, hints, _FIRST_GLANCE), strict=True):
-            if is_open(hint) and max(hint.score, glimpse.score) >= _GLIMPSED:
-                faces += self._confirm(pyramid, hint, glimpse)
-        # A hard face scores much the same whichever way up it is, and is far likelier to be upright.
-        ranked = (face._replace(score=face.score - _TILT_COST * bool(face.tilt)) for face in faces)
-        faces = distinct(face for face in ranked if face.score >= _CONFIRMED)
+        hints, tried = list(filter(is_open, hints)), list[Detection]()
+        for hint, glimpses in zip(hints, self._glance(pyramid, hints), strict=True):
+            place = glimpses[0] if glimpses else hint
+            # Many hints lead to one face.
+            if is_open(place) and not any(map(place.is_same, tried)):
+                looks = self._confirm(pyramid, hint, glimpses)
+                faces += looks
+                tried += [face for face in looks if _ranked(face).score >= _CONFIRMED]
+        faces = distinct(face for face in map(_ranked, faces) if face.score >= _CONFIRMED)
         # A tiny, unclear face beside a large one is a passer-by's profile, which no matcher could use.
         tiny = min(_TINY, max((face.side for face in faces), default=0) / 2)
         return [face for face in faces if face.side >= tiny or face.score + _TILT_COST * bool(face.tilt) >= _CLEAR]
 
     def _sweep(self, pyramid: Pyramid, rows: int, columns: int) -> list[Detection]:
         """Return every place that is faintly like a face, the likeliest first."""
-        scale = min(_MOST_ENLARGEMENT, _SWEEP_SIDE / min(rows, columns))
-        found = self._run(pyramid.scaled(scale))
-        found = found[found[:, 3] >= _HINTED]
-        squares = np.hstack([found[:, :2] - found[:, 2:3] / 2, found[:, [2, 2]]])
-        kept = cv2.dnn.NMSBoxes(squares.tolist(), found[:, 3].tolist(), 0, _SAME_OVERLAP)[:_MAX_HINTS]
-        return [Detection(*found[index].tolist()).moved(1 / scale) for index in kept]
+        hints = []
+        for tilt, side in _SWEEPS.items():
+            scale, turn = min(_MOST_ENLARGEMENT, side / min(rows, columns)), cmath.rect(1, math.radians(tilt))
+            turned = np.rot90(pyramid.scaled(scale), tilt // 90)
+            found = self._run(turned)
+            found = found[found[:, 3] >= np.where(found[:, 2] < side * _LEAST_FAINT_SHARE, _FAINT, _HINTED)]
+            squares = np.hstack([found[:, :2] - found[:, 2:3] / 2, found[:, [2, 2]]])
+            kept = list(cv2.dnn.NMSBoxes(squares.tolist(), found[:, 3].tolist(), 0, _SAME_OVERLAP))
+            for x, y, width, score in found[kept].tolist():
+                offset = complex(x, y) - complex(*turned.shape[1::-1]) / 2
+                centre = complex(columns, rows) / 2 + turn * offset / scale
+                hints.append(Detection(centre.real, centre.imag, width / scale, score, tilt))
+        return sorted(hints, key=lambda hint: -hint.score)[:_MAX_HINTS]
 
-    def _glance(self, pyramid: Pyramid, hints: list[Detection], patch: _Patch) -> Iterator[list[Detection]]:
-        """Yield what shows at each hint at every tilt, the likeliest first."""
+    def _glance(self, pyramid: Pyramid, hints: list[Detection]) -> Iterator[list[Detection]]:
+        """Yield what shows at each hint at its likeliest tilts, if anything does. The likeliest comes first."""
         for start in range(0, len(hints), _HINTS_AT_ONCE):
             grid = [[Detection(*hint[:4], tilt) for tilt in _TILTS] for hint in hints[start : start + _HINTS_AT_ONCE]]
-            yield from (sorted(row, key=lambda face: -face.score) for row in self._search(pyramid, grid, patch))
+            for row in self._search(pyramid, grid, _GLANCE):
+                yield sorted((face for face in row if face.score), key=lambda face: -face.score)[:_MOST_TILTS]
 
-    def _confirm(self, pyramid: Pyramid, hint: Detection, glimpse: Detection) -> list[Detection]:
-        """Return the close looks at a glimpse. Each step betters the place and the tilt, or drops a faint hint."""
+    def _confirm(self, pyramid: Pyramid, hint: Detection, glimpses: list[Detection]) -> list[Detection]:
+        """Return the close looks at a hint. Where they leave doubt, they better the place for another try."""
         is_faint = hint.score < _FAINT
-        (glimpses,) = self._glance(pyramid, [glimpse], _SECOND_GLANCE)
-        places = {each.tilt: each for each in glimpses[:_MOST_TILTS] if each.score >= _GLIMPSED_AGAIN}
-        faces = [self._look(pyramid, place) for place in (places if is_faint else places | {0: hint}).values()]
+        places = {place.tilt: place for place in (glimpses if is_faint else [*glimpses, hint])}
+        faces = [self._look(pyramid, place) for place in places.values()]
         best = max(faces, key=lambda face: face.score, default=None)
-        if best and _PLAUSIBLE <= best.score < _CERTAIN:
-            nearby = {0, *((best.tilt + turn) % 360 for turn in (-_TILTS.step, 0, _TILTS.step))}
-            faces += [self._look(pyramid, best._replace(tilt=tilt)) for tilt in sorted(nearby) if tilt or best.tilt]
+        if best and best.score >= _PLAUSIBLE and (best.score < _CERTAIN or best.tilt):
+            tilts = {0, *(glimpse.tilt for glimpse in next(self._glance(pyramid, [best])))}
+            if best.score < _CERTAIN and best.tilt:
+                tilts |= {(best.tilt + turn) % 360 for turn in (-_TILTS.step, _TILTS.step)}
+            faces += [self._look(pyramid, best._replace(tilt=tilt)) for tilt in sorted(tilts) if tilt or best.tilt]
         # After so many tries, an ear or a fold of cloth passes for a poor face.
-        return [] if is_faint and all(face.score < _CONFIRMED_IF_FAINT for face in faces) else faces
+        return [face for face in faces if not is_faint or _ranked(face).score >= _CONFIRMED_IF_FAINT]
 
     def _look(self, pyramid: Pyramid, place: Detection) -> Detection:
         """Look closely, at one patch alone, so that no neighbour moves the box."""
         return self._search(pyramid, [[place]], _CLOSE_LOOK)[0][0]
 
     def _search(self, pyramid: Pyramid, grid: list[list[Detection]], patch: _Patch) -> list[list[Detection]]:
-        """Lay the places' patches out as one picture, and return each one's surest face, or a score of 0."""
+        """Lay the places' patches out as one picture. Return each one's surest face, or the place with score 0."""
         found = self._run(cv2.vconcat([cv2.hconcat([_cut(pyramid, place, patch) for place in row]) for row in grid]))
-        found = found[(found[:, 2] > patch.face / 2) & (found[:, 3] >= _HINTED)]
+        found = found[(found[:, 2] > patch.face / 2) & (found[:, 3] >= _GLIMPSED)]
         faces = [[Detection(place.x, place.y, place.side, 0, place.tilt) for place in row] for row in grid]
         for x, y, side, score in found.tolist():
             row, column = int(y // patch.side), int(x // patch.side)
@@ -160,12 +175,17 @@ class YuNet:
         """Return each anchor's x, y, side and score. The square has the area of YuNet's tall box."""
         rows, columns = (side + -side % _CELL for side in picture.shape[:2])
         planes = np.zeros((1, 3, rows, columns), np.float32)
-        planes[0, ::-1, : len(picture), : picture.shape[1]] = cv2.split(picture)  # It takes BGR.
+        planes[0, ::-1, : len(picture), : picture.shape[1]] = picture.transpose(2, 0, 1)  # It takes BGR.
         outputs = self._session.run(_OUTPUTS, {"input": planes})
         classes, objects, boxes = (np.hstack(outputs[start : start + len(_STRIDES)])[0] for start in (0, 3, 6))
         corners, strides = _anchors(rows, columns)
         sides = np.exp((boxes[:, 2:3] + boxes[:, 3:]) / 2) * strides
-        return np.hstack([corners + boxes[:, :2] * strides, sides, np.sqrt(classes * objects)])
+        return np.hstack([corners + boxes[:, :2] * strides, sides, np.sqrt((classes * objects).clip(0))])
+
+
+def _ranked(face: Detection) -> Detection:
+    """A hard face scores much the same whichever way up it is, and is far likelier to be upright."""
+    return face._replace(score=face.score - _TILT_COST * bool(face.tilt))
 
 
 def _step(place: Detection, patch: _Patch) -> complex:
