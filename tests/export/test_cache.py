@@ -88,6 +88,17 @@ def test_a_changed_limit_crop_or_threshold_takes_effect(builds, model):
     assert open_runtime(model).crop.crop_width == 1.9
     edit("config.json", fusion=config["fusion"] | {"offset": before.fusion.offset + 3})(model)
     assert open_runtime(model).fusion.offset == before.fusion.offset + 3
+    assert len(builds) == 1
+
+
+def test_the_graph_of_the_same_adapter_on_another_backbone_is_not_reused(builds, model):
+    pixels = np.ones((1, *open_runtime(model).crop.input_shape), np.float32)
+    tensors = load_file(model / "model.safetensors")
+    tensors[next(name for name in tensors if name.endswith("patch_embedding.weight"))] *= -1
+    save_file(tensors, model / "model.safetensors", metadata={"format": "pt"})
+    expected = open_runtime(model, device="cpu").branch_logits(pixels)
+    np.testing.assert_allclose(open_runtime(model).branch_logits(pixels), expected, atol=1e-4)
+    assert len(builds) == 2
 
 
 def test_changed_weights_do_not_meet_the_old_graph(builds, model):

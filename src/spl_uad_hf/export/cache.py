@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,9 +20,10 @@ from filelock import FileLock
 from huggingface_hub import constants
 
 from spl_uad_hf.errors import ModelError
-from spl_uad_hf.export.exporting import write_export
+from spl_uad_hf.export.exporting import finish_export
 from spl_uad_hf.export.runtime import OnnxRuntime
-from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, CONFIG_FILE, RECORD_FILE, read_config
+from spl_uad_hf.hub.export import read_export
+from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, CONFIG_FILE, ONNX_FILE, RECORD_FILE, read_config, read_record
 from spl_uad_hf.storage import atomic_folder, private_folder
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 NUM_KEPT = 8
+_HALF = 32  # A name's first half is of the code, and its second of the model.
 _PACKAGE = Path(__file__).parents[1]
 _MODEL_FILES = (CONFIG_FILE, ADAPTER_CONFIG_FILE, RECORD_FILE, "*.safetensors*")
 _PINNED = re.compile(r".+@[0-9a-f]{40}")
@@ -68,14 +70,18 @@ def model_digest(folder: Path) -> str | None:
         elif not all(map(_PINNED.fullmatch, str(backbone).split("+"))):
             return None
     files = [path for each in folders for pattern in _MODEL_FILES for path in sorted(each.glob(pattern))]
-    digest = hashlib.sha256()
     try:
-        for path in (*files, *sorted(_PACKAGE.rglob("*.py"))):
-            with path.open("rb") as file:
-                digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
+        return _digest(sorted(_PACKAGE.rglob("*.py"))) + _digest(files)
     except OSError:  # Opening the model will say what is wrong.
         return None
-    return digest.hexdigest()
+
+
+def _digest(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:_HALF]
 
 
 def _roots() -> Iterator[Path]:
@@ -104,14 +110,31 @@ def _open(entry: Path) -> OnnxRuntime | None:
 
 
 def _build(model: "SPLUADModel", entry: Path) -> OnnxRuntime:
+    from spl_uad_hf.export.graph import write_graph
+
     with FileLock(private_folder(entry.parent) / "building.lock"):
         if runtime := _open(entry):  # Another process has built it meanwhile.
             return runtime
-        logger.info("Building this model's ONNX graph, once, in %s.", entry.parent)
         shutil.rmtree(entry, ignore_errors=True)
         with atomic_folder(entry) as partial:
-            write_export(model, partial, "fp32", is_portable=False)
+            if not any(_reuse(other, model, partial) for other in entry.parent.glob(f"{entry.name[:_HALF]}*")):
+                logger.info("Building this model's ONNX graph, once, in %s.", entry.parent)
+                write_graph(model, "fp32", partial / ONNX_FILE, is_portable=False)
+                finish_export(model, partial, "fp32")
         others = sorted(set(entry.parent.glob("[0-9a-f]" * len(entry.name))) - {entry}, key=os.path.getmtime)
         for old in others[: max(0, len(others) + 1 - NUM_KEPT)]:
             shutil.rmtree(old, ignore_errors=True)
         return OnnxRuntime(entry)
+
+
+def _reuse(other: Path, model: "SPLUADModel", folder: Path) -> bool:
+    """Take the graph of the same weights under other settings, as after `calibrate`, if it passes the check."""
+    from spl_uad_hf.export.fused_score import copy_graph
+
+    with suppress(ModelError, FileNotFoundError):
+        if (read_record(other) or {}).get("weights_digest") == model.weights_digest:
+            read_export(other).fusion.require_calibration()
+            copy_graph(other / ONNX_FILE, model.fusion, folder / ONNX_FILE)
+            finish_export(model, folder, "fp32")
+            return True
+    return False

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +64,7 @@ def export_model(
     seen = read_seen(source)
 
     # Only now, so that a mistake above is answered at once.
+    from spl_uad_hf.export.graph import write_graph
     from spl_uad_hf.model.freezing import open_to_freeze
 
     loaded = open_to_freeze(source, token)
@@ -72,25 +73,20 @@ def export_model(
     faces = _sample_faces(files, loaded, finder) if pictures else None
     with atomic_folder(output_dir) as folder:
         logger.info("Exporting in %s.", precision)
-        difference = write_export(loaded, folder, precision, finder.weights, faces=faces)
+        write_graph(loaded, precision, folder / ONNX_FILE, faces=faces)
+        difference = finish_export(loaded, folder, precision, finder.weights)
         if seen is not None:
             write_seen(folder, seen)
     logger.info("Checked on made-up pictures: its log-odds are within %.2g of torch's.", difference)
     return difference
 
 
-def write_export(
-    model: "SPLUADModel", folder: Path, precision: Precision, yunet: bytes = b"", **options: Any
-) -> float:
-    """Fill a folder with the export of a calibrated float32 model, and return what `check_export` does.
-
-    `options` are those of `write_graph`.
-    """
-    from spl_uad_hf.export.graph import check_export, write_graph
+def finish_export(model: "SPLUADModel", folder: Path, precision: Precision, yunet: bytes = b"") -> float:
+    """Write a model's settings beside its graph, and return what `check_export` does."""
+    from spl_uad_hf.export.graph import check_export
     from spl_uad_hf.model.architecture import values_of
     from spl_uad_hf.model.configuration import DetectorSettings
 
-    write_graph(model, precision, folder / ONNX_FILE, **options)
     record = record_for_weights(model.record, model.weights_digest)
     write_export_files(folder, values_of(model.settings, DetectorSettings), model.crop, record, precision, yunet)
     return check_export(model, OnnxRuntime(folder), precision)

@@ -1,5 +1,6 @@
 """The end of an export's graph, from the branches' logits to the fused score. No torch here."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,13 @@ from onnx_ir.passes import common as passes
 
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS
+
+
+def copy_graph(source: Path, fusion: Fusion, target: Path) -> None:
+    """Write a graph's file again, with another fusion."""
+    graph = onnx_ir.load(source)
+    set_fused_score(graph, fusion)
+    onnx_ir.save(graph, target)
 
 
 def set_fused_score(model: onnx_ir.Model, fusion: Fusion) -> None:

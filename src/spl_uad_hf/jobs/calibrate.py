@@ -188,11 +188,7 @@ def _save_model(origin: Path, folder: Path, fusion: Fusion, calibration: dict[st
 
 
 def _save_export(origin: Path, folder: Path, fusion: Fusion, calibration: dict[str, Any]) -> None:
-    import onnx_ir
+    from spl_uad_hf.export.fused_score import copy_graph
 
-    from spl_uad_hf.export.fused_score import set_fused_score
-
-    graph = onnx_ir.load(origin / ONNX_FILE)
-    set_fused_score(graph, fusion)
-    onnx_ir.save(graph, folder / ONNX_FILE)
+    copy_graph(origin / ONNX_FILE, fusion, folder / ONNX_FILE)
     copy_export(origin, folder, fusion, _recalibrated(read_record(origin) or {}, calibration))
