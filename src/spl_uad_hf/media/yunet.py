@@ -9,7 +9,7 @@ import cmath
 import hashlib
 import math
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,17 +39,17 @@ _STRIDES, _CELL = (8, 16, 32), 32
 _OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "bbox") for stride in _STRIDES]
 
 _HINTED, _FAINT, _SURE = 0.06, 0.25, 0.9  # Scores in a sweep. A face that is upside down in it can reach 0.89.
-_GLIMPSED = 0.2  # At a glance.
-_PLAUSIBLE, _CONFIRMED, _CONFIRMED_IF_FAINT, _CLEAR, _CERTAIN = 0.5, 0.78, 0.84, 0.89, 0.9  # In a close look.
+_GLIMPSED = 0.25, 0.4  # At a glance: for the likeliest tilt, and for the next.
+_PLAUSIBLE, _CONFIRMED, _CONFIRMED_IF_FAINT, _CLEAR, _CERTAIN = 0.6, 0.78, 0.84, 0.89, 0.9  # In a close look.
 # The picture's shorter side, by the tilt that is looked for. With fewer sweeps, held photos go unseen.
 _SWEEPS = {0: 256, 90: 160, 180: 160, 270: 160}
+_LEVELLING = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_CLOCKWISE}
 _MOST_ENLARGEMENT = 4 / 3
 _LEAST_FAINT_SHARE = 1 / 20  # Of that side.
 _SAME_OVERLAP = 0.3
 _MAX_HINTS = 512  # Far more than clutter gives, or it could crowd out a turned face.
 _HINTS_AT_ONCE = 4
 _TILTS = range(0, 360, 45)  # YuNet is unsure of a small face that is turned by much over 20 degrees.
-_MOST_TILTS = 2
 _GLANCE, _CLOSE_LOOK = _Patch(32, 26), _Patch(96, 60)
 _TILT_COST = 0.03
 _TINY = 64
@@ -116,10 +116,10 @@ class YuNet:
 
     def _sweep(self, pyramid: Pyramid, rows: int, columns: int) -> list[Detection]:
         """Return every place that is faintly like a face, the likeliest first."""
-        hints = []
+        hints, scaled = [], cache(pyramid.scaled)
         for tilt, side in _SWEEPS.items():
             scale, turn = min(_MOST_ENLARGEMENT, side / min(rows, columns)), cmath.rect(1, math.radians(tilt))
-            turned = np.rot90(pyramid.scaled(scale), tilt // 90)
+            turned = cv2.rotate(scaled(scale), _LEVELLING[tilt]) if tilt else scaled(scale)
             found = self._run(turned)
             found = found[found[:, 3] >= np.where(found[:, 2] < side * _LEAST_FAINT_SHARE, _FAINT, _HINTED)]
             squares = np.hstack([found[:, :2] - found[:, 2:3] / 2, found[:, [2, 2]]])
@@ -135,7 +135,8 @@ class YuNet:
         for start in range(0, len(hints), _HINTS_AT_ONCE):
             grid = [[Detection(*hint[:4], tilt) for tilt in _TILTS] for hint in hints[start : start + _HINTS_AT_ONCE]]
             for row in self._search(pyramid, grid, _GLANCE):
-                yield sorted((face for face in row if face.score), key=lambda face: -face.score)[:_MOST_TILTS]
+                likeliest = sorted(row, key=lambda face: -face.score)
+                yield [face for face, least in zip(likeliest, _GLIMPSED, strict=False) if face.score >= least]
 
     def _confirm(self, pyramid: Pyramid, hint: Detection, glimpses: list[Detection]) -> list[Detection]:
         """Return the close looks at a hint. Where they leave doubt, they better the place for another try."""
@@ -158,7 +159,7 @@ class YuNet:
     def _search(self, pyramid: Pyramid, grid: list[list[Detection]], patch: _Patch) -> list[list[Detection]]:
         """Lay the places' patches out as one picture. Return each one's surest face, or the place with score 0."""
         found = self._run(cv2.vconcat([cv2.hconcat([_cut(pyramid, place, patch) for place in row]) for row in grid]))
-        found = found[(found[:, 2] > patch.face / 2) & (found[:, 3] >= _GLIMPSED)]
+        found = found[(found[:, 2] > patch.face / 2) & (found[:, 3] >= min(_GLIMPSED))]
         faces = [[Detection(place.x, place.y, place.side, 0, place.tilt) for place in row] for row in grid]
         for x, y, side, score in found.tolist():
             row, column = int(y // patch.side), int(x // patch.side)
@@ -175,7 +176,7 @@ class YuNet:
         """Return each anchor's x, y, side and score. The square has the area of YuNet's tall box."""
         rows, columns = (side + -side % _CELL for side in picture.shape[:2])
         planes = np.zeros((1, 3, rows, columns), np.float32)
-        planes[0, ::-1, : len(picture), : picture.shape[1]] = picture.transpose(2, 0, 1)  # It takes BGR.
+        planes[0, ::-1, : len(picture), : picture.shape[1]] = cv2.split(picture)  # It takes BGR.
         outputs = self._session.run(_OUTPUTS, {"input": planes})
         classes, objects, boxes = (np.hstack(outputs[start : start + len(_STRIDES)])[0] for start in (0, 3, 6))
         corners, strides = _anchors(rows, columns)
