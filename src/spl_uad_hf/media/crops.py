@@ -11,7 +11,7 @@ from PIL import Image
 from spl_uad_hf.media.boxes import Box
 
 # Blocks of pixels are averaged first, down to this many times a crop's size. That is quicker, and looks the same.
-_REDUCING_GAP = 3
+_REDUCING_GAP = 4
 
 
 @dataclass(frozen=True)
