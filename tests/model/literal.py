@@ -7,13 +7,23 @@ import torch
 from torch.func import functional_call
 from torch.nn import functional
 
-CLIP_NAMES = {
+MLP_NAMES = {"fc1": "mlp.fc1", "fc2": "mlp.fc2"}
+CLIP_NAMES = MLP_NAMES | {
     "query": "self_attn.q_proj",
+    "key": "self_attn.k_proj",
     "value": "self_attn.v_proj",
+    "output": "self_attn.out_proj",
     "attention_norm": "layer_norm1",
     "mlp_norm": "layer_norm2",
 }
-DINO_NAMES = {"query": "attention.q_proj", "value": "attention.v_proj", "attention_norm": "norm1", "mlp_norm": "norm2"}
+DINO_NAMES = MLP_NAMES | {
+    "query": "attention.q_proj",
+    "key": "attention.k_proj",
+    "value": "attention.v_proj",
+    "output": "attention.o_proj",
+    "attention_norm": "norm1",
+    "mlp_norm": "norm2",
+}
 # Beside, below, and the two spreads: in crop widths, and with a close-up in face widths.
 WINDOWS = [(0, -0.06, 0.14, 0.06), (0, 0.03, 0.08, 0.08), (0, 0.16, 0.1, 0.08)]
 CLOSE_UP_WINDOWS = [(0.19, -0.11, 0.085, 0.075), (0, 0.1, 0.085, 0.08), (0, 0.29, 0.12, 0.07), (0, 0.05, 0.25, 0.3)]
@@ -31,7 +41,7 @@ def literal_log_probabilities(model, tokenizer, pixels, family):
     """Of live, and then of the family's types in alphabetical order."""
     encoder, kind = model.encoder, model.encoder.config.model_type
     text, described = encoder.text_model.branch(family), model.config.descriptions[family]
-    image = _image_feature(model, family, _own_square(model, family, pixels), kind)
+    image, patches = _image_feature(model, family, _own_square(model, family, pixels), kind)
     if model.config.classifier == "linear":
         return functional.pad(image.expand(-1, len(described) - 1), (1, 0)).log_softmax(-1)
 
@@ -43,7 +53,13 @@ def literal_log_probabilities(model, tokenizer, pixels, family):
     if not is_aligned:
         classes = (classes - text.class_embeddings.mean(0)) @ text.projection.T
     temperature = 1 / (encoder.logit_scale if is_aligned else text.logit_scale).exp()
-    return (functional.cosine_similarity(image[:, None], classes[None], dim=-1) / temperature).log_softmax(-1)  # (1)
+    logits = functional.cosine_similarity(image[:, None], classes[None], dim=-1) / temperature
+    if scorer := encoder.vision_model.branch(family).readout.patch_scores:
+        linear = scorer.linear
+        scores = linear.gain * ((patches - linear.mean) / linear.std) @ linear.weight[0] + 10 * scorer.bias
+        highest = scores.sort(descending=True).values[:, : math.ceil(scores.shape[1] / 3)].mean(1, keepdim=True)
+        logits = functional.pad((logits[:, 1:] - logits[:, :1] + highest) / 2, (1, 0))
+    return logits.log_softmax(-1)  # (1)
 
 
 def _own_square(model, family, pixels):
@@ -107,17 +123,17 @@ def _image_feature(model, family, pixels, kind):
     is_aligned = not is_dino and architecture.classifier == "text"
     last = model.encoder.visual_projection(last) if kind == "clip" and is_aligned else last
 
-    inputs = []
+    inputs, last_patches = [], functional.layer_norm(states[-1], states[-1].shape[-1:])[:, int(kind != "siglip") :]
     for place in architecture.readout_blocks:
         tokens = functional.layer_norm(states[place], states[place].shape[-1:])
         patches = tokens if kind == "siglip" else tokens[:, 1:]
         inputs += [patches.mean(1)] if kind == "siglip" else [tokens[:, 0], patches.mean(1)]
         inputs += _windows(patches, model.crop.close_up_width) if architecture.face_windows else []
     if is_aligned and not inputs:
-        return last
+        return last, last_patches
     readout, inputs = branch.readout, torch.cat(inputs if is_aligned else [*inputs, last], dim=-1)
     evidence = readout.pooled.gain * ((inputs - readout.pooled.mean) / readout.pooled.std) @ readout.pooled.weight.T
-    return last + evidence @ readout.widen.T if is_aligned else readout.origin + evidence
+    return last + evidence @ readout.widen.T if is_aligned else readout.origin + evidence, last_patches
 
 
 def _tuned_weights(layer, tuning, names):

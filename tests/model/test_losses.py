@@ -32,3 +32,13 @@ def test_each_kind_of_face_costs_what_the_manual_says(tiny_clip, loss, of_live, 
     )
     losses = sample_losses({"physical": branch}, {"physical": output}, targets, model.settings)
     assert losses.tolist() == pytest.approx([of_live, of_print, of_untyped, of_no_family], abs=1e-5)
+
+
+def test_every_patch_of_a_live_face_counts_and_the_highest_third_of_an_attacks(tiny_clip):
+    weights = {"text_consistency_weight": 0, "image_consistency_weight": 0, "patch_loss_weight": 2}
+    model = SPLUADModel.from_backbone(tiny_clip, loss="squared", **weights)
+    exact, patches = torch.tensor([[-6.0], [6]]).expand(2, 6), torch.tensor([-6.0, 0, -6, 6, -6, -6]).expand(2, 6)
+    targets = Targets(torch.tensor([False, True]), torch.tensor([-1, 0]), torch.tensor([-1, 0]))
+    outputs = {"physical": BranchOutput(exact, torch.zeros(2), patches[..., None])}
+    losses = sample_losses(model.branches(), outputs, targets, model.settings)
+    assert losses.tolist() == pytest.approx([2 * (6**2 + 12**2) / 24 / 6, 2 * 6**2 / 24 / 2])

@@ -40,7 +40,10 @@ class Architecture:
         face_windows: At `readout_blocks`, also pool the patches around the eyes, the nose and the mouth.
         patch_block: A place whose patches each pass through a small layer of local detectors.
         num_patch_detectors: The width of that layer.
-        lora_rank: The rank of each branch's LoRA on the queries and values of image blocks. 0 is none.
+        patch_loss_weight: Above 0, each patch of a branch's last block gets log-odds of its own, with a loss of this
+            weight. The mean of the highest third is half of the branch's score.
+        lora_rank: The rank of each branch's LoRA in the image blocks. 0 is none.
+        lora_layers: The linear layers of a block that get it.
         tune_layer_norms: Give each branch offsets to the LayerNorms of image blocks.
         physical: What the physical branch has for itself, of crop_width, image_size (in pixels), num_blocks,
             first_prompted_block, first_tuned_block, readout_blocks, patch_block, lora_rank, tune_layer_norms,
@@ -69,7 +72,9 @@ class Architecture:
     face_windows: bool = False
     patch_block: int | float | None = None
     num_patch_detectors: int = 64
+    patch_loss_weight: float = 0.0
     lora_rank: int = 0
+    lora_layers: Literal["query-value", "all-linear"] = "query-value"
     tune_layer_norms: bool = False
     physical: dict[str, Any] = field(default_factory=dict)
     digital: dict[str, Any] = field(default_factory=dict)
@@ -121,7 +126,10 @@ class Architecture:
         return bool(self.lora_rank or self.tune_layer_norms) and place >= first
 
     def is_read(self, place: int) -> bool:
-        return place in self.readout_blocks or place == self.patch_block
+        return place in self.readout_blocks or place == self.patch_block or self.scores_patches_at(place)
+
+    def scores_patches_at(self, place: int) -> bool:
+        return bool(self.patch_loss_weight) and place == self.depth
 
     def _placed(self, depth: int) -> "Architecture":
         for each in fields(Architecture):

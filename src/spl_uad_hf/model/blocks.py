@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 Step = Callable[[Tensor], Tensor]
+MLP_LAYERS = ("fc1", "fc2")
+LINEAR_LAYERS = ("query", "key", "value", "output", *MLP_LAYERS)
 
 
 class Prompts(NamedTuple):
@@ -26,6 +28,18 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, num_heads: int) -> Ten
     """Attention on (batch, tokens, width)."""
     queries, keys, values = (_split_heads(tokens, num_heads) for tokens in (queries, keys, values))
     return functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """A block's MLP, with other layers than the backbone's."""
+
+    fc1: Any
+    activation_fn: Step
+    fc2: Any
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.fc2(self.activation_fn(self.fc1(inputs)))
 
 
 @dataclass(frozen=True)
@@ -54,7 +68,14 @@ class Block:
 
     def changed(self, **parts: Any) -> "Block":
         """Return a block with these parts in place of its own. The backbone is not touched."""
+        if parts.keys() & MLP_LAYERS:
+            fc1, fc2 = (parts.pop(name, self.part(name)) for name in MLP_LAYERS)
+            parts["mlp"] = Mlp(fc1, self.mlp.activation_fn, fc2)
         return replace(self, whole=None, **parts) if parts else self
+
+    def part(self, name: str) -> Any:
+        """Return a module by the name that `changed` takes."""
+        return getattr(self.mlp if name in MLP_LAYERS else self, name)
 
     def prompted(self, tokens: Tensor) -> "Block":
         """Return the block with these (tokens, width) appended to its input."""

@@ -17,7 +17,7 @@ from spl_uad_hf.model.backbones.base import Backbone, ImageTower
 from spl_uad_hf.model.blocks import Block, Prompts, Step, Trace
 from spl_uad_hf.model.heads import HEADS
 from spl_uad_hf.model.prompts import ImageBranch, TextBranch
-from spl_uad_hf.model.readout import Features, read_out
+from spl_uad_hf.model.readout import LAST_PATCHES, Features, highest_third, read_out
 
 HIDDEN = "hidden"  # The tokens that the next block takes.
 PLAIN = "plain"  # The backbone's own pooled feature, which the consistency loss pulls toward.
@@ -58,7 +58,12 @@ class Trunk:
     def name(self, with_plain: bool = False) -> str:
         """Return a text that is the same wherever one backbone gives the same features."""
         own, top = self.architecture, len(self.blocks)
-        reads = [place for place in own.readout_blocks if place <= top], own.face_windows, own.patch_block
+        reads: list[object] = [
+            [place for place in own.readout_blocks if place <= top],
+            own.face_windows,
+            own.patch_block,
+        ]
+        reads += [LAST_PATCHES] * own.scores_patches_at(top)
         return repr((self.left, self.side, self.size, top, *reads, own.close_up_width, with_plain and own.depth))
 
     def __call__(self, pixel_values: Tensor, with_plain: bool = False, run: Runner = run_block) -> Features:
@@ -122,10 +127,17 @@ class Faces:
 
 
 class BranchOutput(NamedTuple):
-    """Each type's (faces, types) log-odds against live, and how far each image feature is from the frozen one."""
+    """What a branch makes of some faces.
+
+    Attributes:
+        type_logits: Each type's (faces, types) log-odds against live.
+        image_drift: How far each image feature is from the frozen one.
+        patch_logits: (faces, patches, 1), row by row, where the model scores patches.
+    """
 
     type_logits: Tensor
     image_drift: Tensor
+    patch_logits: Tensor | None = None
 
     @property
     def log_odds(self) -> Tensor:
@@ -133,7 +145,7 @@ class BranchOutput(NamedTuple):
         return self.type_logits.logsumexp(-1) - math.log(self.type_logits.shape[-1])
 
     def take(self, rows: Tensor) -> "BranchOutput":
-        return BranchOutput(self.type_logits[rows], self.image_drift[rows])
+        return BranchOutput._make(values if values is None else values[rows] for values in self)
 
 
 class Branch:
@@ -196,16 +208,19 @@ class Branch:
 
     def _finish(self, features: Features, run: Runner) -> BranchOutput:
         pooled = self.trunk.pooled(features[HIDDEN], self.last_blocks, run)
-        last = self._last(pooled).float()
+        last, patch_logits = self._last(pooled).float(), None
         # The score is a small difference of cosines, which half precision would round away.
         with torch.autocast(pooled.device.type, enabled=False):
             type_logits = self.head(self.readout(features, last))
+            if self.readout.patch_scores is not None:
+                patch_logits = self.readout.patch_scores(features[LAST_PATCHES])
+                type_logits = (type_logits + highest_third(patch_logits).mean(1)) / 2
         if PLAIN not in features:
-            return BranchOutput(type_logits, torch.zeros_like(type_logits[:, 0]))
+            return BranchOutput(type_logits, torch.zeros_like(type_logits[:, 0]), patch_logits)
         prompted, plain = (
             functional.normalize(self.projection(each).float(), dim=-1) for each in (pooled, features[PLAIN])
         )
-        return BranchOutput(type_logits, (prompted - plain).abs().mean(-1))
+        return BranchOutput(type_logits, (prompted - plain).abs().mean(-1), patch_logits)
 
 
 def _stacked(blocks: Sequence[Block]) -> Block:

@@ -15,7 +15,7 @@ from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.backbones.base import Backbone, ImageTower
-from spl_uad_hf.model.blocks import Block, Step
+from spl_uad_hf.model.blocks import LINEAR_LAYERS, Block, Step
 from spl_uad_hf.model.branch import Branch
 from spl_uad_hf.model.prompts import LORA_NAME
 
@@ -116,7 +116,7 @@ def _freeze(branches: Sequence[Branch], tower: ImageTower, arithmetic: Arithmeti
 
 
 def _merged(block: Block) -> Block:
-    layers = {name: layer for name in PROJECTIONS if isinstance(layer := getattr(block, name), lora.Linear)}
+    layers = {name: layer for name in LINEAR_LAYERS if isinstance(layer := block.part(name), lora.Linear)}
     return block.changed(
         **{
             name: linear_of(layer.weight + layer.get_delta_weight(LORA_NAME).to(layer.weight.dtype), layer.bias)

@@ -66,6 +66,8 @@ def _class_features(backbone: Backbone, text: TextBranch, classes: list[list[str
     The estimate is the frozen mean plus what the prompts do to that sentence. The sentence alone would have the same
     expectation, but the class would then jump from step to step and end where evaluation does not look.
     """
+    if not text.num_slots:
+        return functional.normalize(text.class_means(text.frozen_features, classes), dim=-1)
     chosen = [[own[int(torch.randint(len(own), ()))]] for own in classes] if sample else classes
     sentences = sorted({sentence for own in chosen for sentence in own})
     prompted = text.frozen_features.clone()

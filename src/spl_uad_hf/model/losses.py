@@ -12,6 +12,7 @@ from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.labels import FAMILIES, SIMULATED, UNKNOWN_FAMILY
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.branch import Branch, BranchOutput
+from spl_uad_hf.model.readout import highest_third
 
 UNKNOWN_TYPE = -1
 # The squared loss wants a type's log-odds at this for its attacks, and at minus this for live faces. At this size
@@ -113,10 +114,17 @@ def sample_losses(
     cost, losses = _COSTS[settings.loss], torch.zeros(len(targets.is_attack), device=targets.is_attack.device)
     unknown = targets.is_attack & (targets.families == UNKNOWN_FAMILY)
     unknown_evidence = []
-    for family, (logits, image_drift) in outputs.items():
+    for family, (logits, image_drift, patch_logits) in outputs.items():
         rows, branch = targets.rows_for(family), branches[family]
-        evidence = cost.evidence(logits, _own_types(branch.types, targets.types[rows]))
-        own = torch.where(targets.is_attack[rows], cost.of_attack(evidence), cost.of_live(logits))
+        is_attack, evidence = (
+            targets.is_attack[rows],
+            cost.evidence(logits, _own_types(branch.types, targets.types[rows])),
+        )
+        own = torch.where(is_attack, cost.of_attack(evidence), cost.of_live(logits))
+        if patch_logits is not None:
+            traces = cost.of_attack(highest_third(patch_logits)[..., 0])
+            by_patch = torch.where(is_attack, traces.mean(1), cost.of_live(patch_logits).mean(1))
+            own = own + settings.patch_loss_weight * by_patch
         consistency = (
             settings.text_consistency_weight * branch.head.text_drift + settings.image_consistency_weight * image_drift
         )

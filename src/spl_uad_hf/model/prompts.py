@@ -14,7 +14,7 @@ from torch.nn import functional
 from spl_uad_hf.labels import FAMILIES, LIVE
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.backbones.base import Backbone, TextTower
-from spl_uad_hf.model.blocks import Block
+from spl_uad_hf.model.blocks import LINEAR_LAYERS, Block
 from spl_uad_hf.model.configuration import DetectorSettings
 from spl_uad_hf.model.context import Context, new_prompts
 from spl_uad_hf.model.descriptions import attack_types
@@ -23,6 +23,7 @@ from spl_uad_hf.model.readout import Readout
 MAX_TOKENS = 128
 INITIAL_LOGIT_SCALE = 10.0
 LORA_NAME = "branch"
+LORA_LAYERS = {"query-value": ("query", "value"), "all-linear": LINEAR_LAYERS}
 
 
 def run_text_tower(
@@ -127,7 +128,9 @@ class ImageBranch(nn.Module):
         is_prompted = architecture.first_prompted_block < architecture.depth
         self.context = Context(architecture.context_tokens("image") * is_prompted, backbone.text_width, width)
         places = range(architecture.num_frozen_blocks, architecture.depth)
-        self.blocks = nn.ModuleDict({str(place): BlockTuning(architecture, place, width) for place in places})
+        self.blocks = nn.ModuleDict(
+            {str(place): BlockTuning(architecture, place, backbone.image.blocks[place]) for place in places}
+        )
         self.readout = Readout(architecture, backbone)
 
     def forward(self, blocks: Sequence[Block]) -> list[Block]:
@@ -139,19 +142,21 @@ class ImageBranch(nn.Module):
 class BlockTuning(nn.Module):
     """One block's prompts, and its changes to the frozen layers, named as the parts of `Block`."""
 
-    def __init__(self, architecture: Architecture, place: int, width: int) -> None:
+    def __init__(self, architecture: Architecture, place: int, frozen: Block) -> None:
         super().__init__()
+        width = frozen.query.in_features
         self.is_prompted = place >= architecture.first_prompted_block
         self.prompts = new_prompts(architecture.num_image_prompts * self.is_prompted, width)
         self.changes = nn.ModuleDict()
         if architecture.is_tuned(place) and architecture.lora_rank:
-            self.changes.update({name: LoRA(width, architecture.lora_rank) for name in ("query", "value")})
+            for name in LORA_LAYERS[architecture.lora_layers]:
+                self.changes[name] = LoRA(frozen.part(name), architecture.lora_rank)
         if architecture.is_tuned(place) and architecture.tune_layer_norms:
             self.changes.update({name: NormOffset(width) for name in ("attention_norm", "mlp_norm")})
 
     def forward(self, frozen: Block, context: Tensor) -> Block:
         # The changes come first, so that they reach the prompts' keys and values too.
-        block = frozen.changed(**{name: change(getattr(frozen, name)) for name, change in self.changes.items()})
+        block = frozen.changed(**{name: change(frozen.part(name)) for name, change in self.changes.items()})
         if not self.is_prompted:
             return block
         # Equation 5: [class token, patches, context, prompts].
@@ -159,15 +164,15 @@ class BlockTuning(nn.Module):
 
 
 class LoRA(nn.Module):
-    """A branch's weights for peft's LoRA layer around one square linear layer.
+    """A branch's weights for peft's LoRA layer around one linear layer.
 
     That layer stands beside the backbone and not in it: both branches wrap the same frozen layer, in any thread.
     """
 
-    def __init__(self, width: int, rank: int) -> None:
+    def __init__(self, frozen: nn.Linear, rank: int) -> None:
         super().__init__()
-        self.down = nn.Parameter(torch.randn(rank, width) * width**-0.5)
-        self.up = nn.Parameter(torch.zeros(width, rank))
+        self.down = nn.Parameter(torch.randn(rank, frozen.in_features) * frozen.in_features**-0.5)
+        self.up = nn.Parameter(torch.zeros(frozen.out_features, rank))
         self._built: tuple[Any, ...] = (None, None, None, None)  # Building one takes a millisecond.
 
     def forward(self, frozen: nn.Module) -> lora.Linear:

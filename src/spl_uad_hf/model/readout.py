@@ -1,5 +1,6 @@
 """From what the image tower gave to a branch's image feature."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from spl_uad_hf.model.backbones.base import Backbone
 
 # Tensors by name, each with one row a face. A name says at which place its tensor was taken.
 Features = dict[str, Tensor]
-PATCHES = "patches"
+PATCHES, LAST_PATCHES = "patches", "last_patches"
 
 # A projection starts near zero: random weights that no training picture corrects would stay as noise in the score.
 INITIAL_STD = 1e-3
@@ -64,6 +65,8 @@ def read_out(hidden: Tensor, place: int, architecture: Architecture, has_class_t
     tokens = functional.layer_norm(hidden, hidden.shape[-1:])
     patches = tokens[..., int(has_class_token) :, :]
     features = {PATCHES: patches} if place == architecture.patch_block else {}
+    if architecture.scores_patches_at(place):
+        features[LAST_PATCHES] = patches
     if place in architecture.readout_blocks:
         mean = patches.mean(-2)
         features[f"readout.{place}"] = torch.cat([tokens[..., 0, :], mean], dim=-1) if has_class_token else mean
@@ -111,6 +114,23 @@ class PatchDetectors(nn.Module):
         return functional.linear(pooled, self.weight) * (PATCH_GAIN * pooled.shape[-1] ** -0.5)
 
 
+class PatchScores(nn.Module):
+    """Each patch's log-odds of any attack. A trace must then show in many places, and not in a picture's gist."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = StandardLinear(width, 1, INITIAL_STD, LINEAR_HEAD_GAIN * width**-0.5)
+        self.bias = nn.Parameter(torch.zeros(1))
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return self.linear(patches.float()) + LINEAR_HEAD_GAIN * self.bias
+
+
+def highest_third(values: Tensor) -> Tensor:
+    """Of (faces, patches, 1). An edit or a bezel covers only a part of the crop."""
+    return values.topk(math.ceil(values.shape[1] / 3), dim=1).values
+
+
 class Readout(nn.Module):
     """Adds earlier blocks' evidence to an image feature that is aligned with text, or else projects all of it."""
 
@@ -131,6 +151,7 @@ class Readout(nn.Module):
         self.origin = None if self.is_aligned else nn.Parameter(torch.randn(outputs) * (not is_linear))
         widens = self.is_aligned and (inputs or has_patches)
         self.widen = nn.Parameter(torch.randn(wide, outputs) * wide**-0.5) if widens else None
+        self.patch_scores = PatchScores(width) if architecture.patch_loss_weight else None
 
     def fit(self, features: Features, last: Tensor) -> None:
         """Standardise by the statistics of these faces."""
@@ -138,6 +159,8 @@ class Readout(nn.Module):
             self.pooled.fit(self._pooled_inputs(features, last))
         if self.patches is not None:
             self.patches.detect.fit(features[PATCHES].float())
+        if self.patch_scores is not None:
+            self.patch_scores.linear.fit(features[LAST_PATCHES].float())
 
     @torch.no_grad()
     def decay(self, share: float) -> None:
