@@ -104,6 +104,7 @@ def calibrate(
     free: Collection[str] = FAMILIES,
     new: Collection[str] = (),
     is_stale: bool = False,
+    weights: NDArray[np.int64] | None = None,
 ) -> Fusion:
     """Return the fusion whose operating point meets the target on the presentations that the gate admits.
 
@@ -116,6 +117,7 @@ def calibrate(
         free: The families whose branch may move.
         new: Those of them whose branch has no operating point yet.
         is_stale: The weights have changed since `start` was fitted, so a point that it keeps may be too loose.
+        weights: How much each presentation counts toward the EER. A target of one rate counts them alike.
     """
     admitted = [number for number, each in enumerate(presentations) if not each.reason]
     names = np.asarray(labels, dtype=str)[admitted]
@@ -158,7 +160,8 @@ def calibrate(
     elif target.apcer:
         fusion, fitted = _meet_apcer(sample, fusion, attacks, is_live, target.apcer), list(attacks)
     else:
-        fusion, fitted = _meet_eer(sample, fusion, attacks, is_live), list(attacks)
+        counts = np.ones(len(names), np.int64) if weights is None else weights[admitted]
+        fusion, fitted = _meet_eer(sample, fusion, attacks, is_live, counts), list(attacks)
         for family in (family for family, own in attacks.items() if family not in new and own.sum() < MIN_CLASS_SIZE):
             # A few attacks do not show how near the next may come, so the branch yields only what the live faces need.
             raw, point = sample.log_odds(Fusion(), [family])[is_live], fusion.operating_point(family)
@@ -202,20 +205,23 @@ def _attacks_by_branch(
 
 
 def _meet_eer(
-    sample: _Sample, fusion: Fusion, attacks: dict[str, NDArray[np.bool_]], is_live: NDArray[np.bool_]
+    sample: _Sample,
+    fusion: Fusion,
+    attacks: dict[str, NDArray[np.bool_]],
+    is_live: NDArray[np.bool_],
+    weights: NDArray[np.int64],
 ) -> Fusion:
     """Balance each branch between the live faces and its own attacks, and then allow for their odds adding up."""
 
     def at_equal_error(fusion: Fusion, families: list[str]) -> Fusion:
-        curve = _curve(
-            sample.log_odds(fusion, families), np.any([attacks[each] for each in families], axis=0), is_live, fusion
-        )
+        is_attack = np.any([attacks[each] for each in families], axis=0)
+        curve = _curve(sample.log_odds(fusion, families), is_attack, is_live, fusion, weights)
         return fusion.moved(dict.fromkeys(families, curve.thresholds[curve.equal_error_index()]))
 
     for family, own in attacks.items():
         raw = sample.log_odds(Fusion(), [family])
         if min(own.sum(), is_live.sum()) >= MIN_CLASS_SIZE and np.ptp(raw[own | is_live]) >= ROUNDING:
-            fusion = _with_line(fusion, family, *_platt_scaling(raw[is_live], raw[own]))
+            fusion = _with_line(fusion, family, *_platt_scaling(raw, is_live, own, weights))
         else:
             fusion = at_equal_error(fusion, [family])
     return at_equal_error(fusion, list(attacks)) if attacks else fusion
@@ -261,10 +267,15 @@ def _meet_bpcer(live: _Sample, fusion: Fusion, free: Collection[str], rate: floa
 
 
 def _curve(
-    log_odds: NDArray[np.float64], is_attack: NDArray[np.bool_], is_live: NDArray[np.bool_], fusion: Fusion
+    log_odds: NDArray[np.float64],
+    is_attack: NDArray[np.bool_],
+    is_live: NDArray[np.bool_],
+    fusion: Fusion,
+    weights: NDArray[np.int64] | int = 1,
 ) -> ErrorCurve:
     rows = is_attack | is_live
-    return ErrorCurve.from_scores(is_attack[rows], log_odds[rows], margin=_rounding_margin(fusion))
+    counts = np.broadcast_to(weights, rows.shape)[rows]
+    return ErrorCurve.from_scores(is_attack[rows], log_odds[rows], counts, margin=_rounding_margin(fusion))
 
 
 def _rounding_margin(fusion: Fusion) -> float:
@@ -286,12 +297,13 @@ def _with_line(fusion: Fusion, family: str, scale: float, bias: float) -> Fusion
     return replace(fusion, scales=tuple(scales), biases=tuple(biases))
 
 
-def _platt_scaling(live: NDArray[np.float64], attacks: NDArray[np.float64]) -> tuple[float, float]:
+def _platt_scaling(
+    raw: NDArray[np.float64], is_live: NDArray[np.bool_], is_attack: NDArray[np.bool_], counts: NDArray[np.int64]
+) -> tuple[float, float]:
     """Return the scale and the bias of a logistic fit, with both classes weighed equally."""
-    smaller = min(len(live), len(attacks))
-    logits = np.concatenate([live, attacks])
-    sizes = [len(live), len(attacks)]
-    weights = np.repeat([0.5 / size for size in sizes], sizes)
+    logits, sizes = np.concatenate([raw[is_live], raw[is_attack]]), [is_live.sum(), is_attack.sum()]
+    smaller = min(sizes)
+    weights = np.concatenate([0.5 * counts[own] / counts[own].sum() for own in (is_live, is_attack)])
     # Targets short of 0 and 1 keep the scale finite when the classes are separable.
     targets = np.repeat([1 / (smaller + 2), 1 - 1 / (smaller + 2)], sizes)
     centre = weights @ logits

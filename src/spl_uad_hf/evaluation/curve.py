@@ -26,10 +26,16 @@ class ErrorCurve:
     refused_attacks: int = 0
 
     @classmethod
-    def from_scores(cls, is_attack: ArrayLike, scores: ArrayLike, *, margin: float = 0.0) -> Self:
-        """Build the curve of one or more scores. No threshold comes nearer to a score than `margin`."""
+    def from_scores(
+        cls, is_attack: ArrayLike, scores: ArrayLike, weights: ArrayLike = 1, *, margin: float = 0.0
+    ) -> Self:
+        """Build the curve of one or more scores, each counted as often as its weight says.
+
+        No threshold comes nearer to a score than `margin`.
+        """
         attacks, values = np.asarray(is_attack, dtype=bool), finite_scores(scores)
-        ordered = np.sort(values)
+        order = np.argsort(values)
+        ordered = values[order]
         below, above = ordered[:-1], ordered[1:]
         apart = above > below + 2 * margin
         below, above = below[apart], above[apart]
@@ -37,8 +43,9 @@ class ErrorCurve:
         middles = np.where(middles < above, middles, below)  # No float lies between two neighbouring floats.
         lowest = np.nextafter(ordered[0] - margin, np.finfo(np.float64).min)
         cuts = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(ordered)]])
-        missed = np.concatenate([[0], np.searchsorted(np.sort(values[attacks]), ordered[cuts[1:] - 1], side="right")])
-        accepted_live = cuts - missed
+        missed, accepted_live = (
+            np.append(0, (own * np.asarray(weights, np.int64))[order].cumsum())[cuts] for own in (attacks, ~attacks)
+        )
         thresholds = np.concatenate([[lowest], middles, [ordered[-1] + margin]])
         return cls(thresholds, missed, accepted_live[-1] - accepted_live)
 

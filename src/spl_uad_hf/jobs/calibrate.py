@@ -19,6 +19,7 @@ from spl_uad_hf.evaluation.calibration import Target, calibrate, describe_moves
 from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems
+from spl_uad_hf.evaluation.weights import source_weights
 from spl_uad_hf.fusion import THRESHOLD, Fusion
 from spl_uad_hf.hub.export import copy_export, is_export
 from spl_uad_hf.hub.folder import (
@@ -90,7 +91,8 @@ def calibrate_model(
     seen = extend_seen(origin, {CALIBRATION: filter(None, digests)})
 
     start, results = runtime.fusion, score_rows(runtime, dataset, batch_size=batch_size)
-    labels = ScoreTable.build(dataset, results, start).scores["label"]
+    table = ScoreTable.build(dataset, results, start).scores
+    labels = table["label"]
     is_new = start.threshold_source is None and (start.scales, start.biases) == (Fusion.scales, Fusion.biases)
     presentations: list[Any] = [results[index] for index in labels.index]
     fusion = calibrate(
@@ -101,6 +103,7 @@ def calibrate_model(
         source=_SOURCE,
         new=FAMILIES if is_new else (),
         is_stale=not start.threshold_source,
+        weights=source_weights(table, labels.tolist()),
     )
     table = ScoreTable.build(dataset, results, fusion)
     judged = table.scores[[not each.reason for each in presentations]]
