@@ -133,7 +133,7 @@ def test_branches_with_their_own_views_and_lora_learn_from_a_recipe(quick_train,
     assert model.crop.sizes == (16, 24)
     assert model.record["settings"]["physical"]["readout_blocks"] == [1, 2]
     learnt = [tensor.any() for name, tensor in adapter_weights(tmp_path / "model").items() if name.endswith(".up")]
-    assert learnt == [True] * 8
+    assert learnt == [True] * 4 * 6  # Tuned blocks, and each one's linear layers.
     assert accuracy(tmp_path / "model") >= 0.9
 
 
@@ -161,8 +161,8 @@ def test_validation_chooses_the_checkpoint(quick_train, tmp_path, monkeypatch):
     aucs, run = iter([0.7, 0.9, 0.8, 0.7, 0.9]), Validation.run
 
     def scripted(self, model):
-        fusion, metrics = run(self, model)
-        return fusion, metrics | {"auc": next(aucs)}
+        fusion, metrics, figures = run(self, model)
+        return fusion, metrics, figures | {"auc": next(aucs)}
 
     monkeypatch.setattr(Validation, "run", scripted)
     constant = {"eval_steps": 1, "lr_scheduler_type": "constant", "warmup_share": 0}

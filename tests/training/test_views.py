@@ -4,6 +4,7 @@ from skimage.data import astronaut
 
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import CropSettings, crop_face, crop_region
+from spl_uad_hf.training import camera
 from spl_uad_hf.training.augmentation import View
 from spl_uad_hf.training.caa.canvas import Scene, centred_region, cut_scene
 from spl_uad_hf.training.caa.catalogue import CUES
@@ -55,7 +56,8 @@ def test_views_and_cues_take_any_box(cue, box, close_up_width):
         assert view.with_cue(cue, 0, donor).shape == view.plain().shape == (*crop.input_shape[1:], 3)
 
 
-def test_a_simulated_attack_is_cropped_and_degraded_as_its_source_is():
+def test_a_simulated_attack_is_cropped_and_degraded_as_its_source_is(monkeypatch):
+    monkeypatch.setattr(camera, "VIDEO_SHARE", 0)  # WebP fits its steps to the whole picture.
     augmentation = Augmentation(crop_width_range=(2.5, 3), box_jitter=0.05, degradation=1, flip=True)
     blend = next(cue for cue in CUES if cue.name == "simulated_blend")
     for seed in range(4):

@@ -3,27 +3,25 @@
 Every class gets that damage alike, so that poor quality never means attack.
 """
 
-import io
 from dataclasses import replace
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from spl_uad_hf.labels import DIGITAL
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import CropSettings, crop_region, cut_square, side_by_side
 from spl_uad_hf.model.architecture import values_of
-from spl_uad_hf.training.caa.canvas import Scene, blur, centred_region, cut_scene, to_bytes
+from spl_uad_hf.training.caa.canvas import Scene, centred_region, cut_scene
 from spl_uad_hf.training.caa.catalogue import Cue
+from spl_uad_hf.training.camera import Camera
 from spl_uad_hf.training.feature_cache import fingerprint
 from spl_uad_hf.training.settings import Augmentation
 
 # Most boxes move little, as those of one face finder do. The rest move as far as another finder's would.
 FAR_SHARE, NEAR_REACH = 0.2, 0.3
-LEAST_SCALE = 0.22
-PROCESSED_SHARE = 0.6  # Of poorer cameras.
+# Many callers send tight crops, where no edge of a sheet or a screen shows. So many views are near the least width.
+TIGHT_SHARE, TIGHT_RANGE = 0.25, 1.35
 
 
 class View:
@@ -36,7 +34,10 @@ class View:
         # One camera, so that the cue alone tells a simulated attack from its source.
         self._camera = Camera(augmentation.degradation, [*seed, 2])
         rng = np.random.default_rng([*seed, 1])
-        wide = rng.uniform(*augmentation.crop_width_range) if augmentation.crop_width_range else crop.crop_width
+        widths = augmentation.crop_width_range
+        wide = rng.uniform(*widths) if widths else crop.crop_width
+        if widths and rng.random() < TIGHT_SHARE:
+            wide = min(wide, widths[0] * rng.uniform(1, TIGHT_RANGE))
         moved = _jittered(box, augmentation.box_jitter, rng)
         widens = rng.random() < augmentation.widening and wide * moved.width > min(picture.shape[:2])
         regions = [centred_region(moved, wide) if widens else crop_region(picture, moved, wide)]
@@ -59,8 +60,8 @@ class View:
 
     def _captured(self, picture: NDArray[np.uint8], face: Box, region: Box, size: int) -> Scene:
         """Cues are drawn at the camera's resolution. Drawn finer, a swap's softness would vanish in a soft picture."""
-        scene = cut_scene(picture, face, region, self._camera.side(min(size, region.width)))
-        return scene._replace(pixels=self._camera.capture(scene.pixels))
+        scene = cut_scene(picture, face, region, self._camera.side(size, region, face))
+        return scene._replace(pixels=self._camera.capture(scene))
 
     def _joined(self, squares: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
         return side_by_side([self._finished(*each) for each in zip(squares, self._sizes, strict=True)])
@@ -85,48 +86,3 @@ def _jittered(box: Box, jitter: float, rng: np.random.Generator) -> Box:
     across, down, growth = np.rint(rng.uniform(-1, 1, 3) * reach).astype(int).tolist()
     width, height = max(1, box.width + growth), max(1, box.height + growth)
     return Box(box.x + across - growth // 2, box.y + down - growth // 2, width, height)
-
-
-class Camera:
-    """A poorer camera, other light and JPEG compression, each with this probability. `seed` fixes them."""
-
-    def __init__(self, probability: float, seed: list[int]) -> None:
-        rng, self._seed = np.random.default_rng(seed), seed
-        is_poor, self._relights, compresses = rng.random(3) < probability
-        self._scale = LEAST_SCALE ** rng.random() if is_poor else 1.0
-        self._processes = is_poor and rng.random() < PROCESSED_SHARE
-        self._quality = int(rng.integers(45, 96)) if compresses else None
-
-    def side(self, full: int) -> int:
-        """Return how many pixels it gives to what a good camera shows in `full`."""
-        return max(min(full, 4), round(full * self._scale))
-
-    def capture(self, crop: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """What happens to a picture before a forger gets it."""
-        return _processed(crop, np.random.default_rng([*self._seed, 1])) if self._processes else crop
-
-    def deliver(self, crop: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """What happens to it afterwards."""
-        crop = _relit(crop, np.random.default_rng([*self._seed, 2])) if self._relights else crop
-        if self._quality is None:
-            return crop
-        buffer = io.BytesIO()
-        Image.fromarray(crop).save(buffer, "JPEG", quality=self._quality)
-        return np.asarray(Image.open(buffer))
-
-
-def _processed(crop: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
-    """A webcam's picture: noise that is smoothed away with the skin's texture, and sharpened edges.
-
-    Without such live faces, the smooth skin of a simulated swap would teach that webcams are attacks.
-    """
-    noisy = crop + rng.uniform(0, 5) * rng.standard_normal(crop.shape, dtype=np.float32)
-    smooth = np.asarray(cv2.bilateralFilter(noisy, 5, rng.uniform(5, 40), 2), dtype=np.float32)
-    return to_bytes(smooth + rng.uniform(0, 1.2) * (smooth - blur(smooth, rng.uniform(0.8, 2))))
-
-
-def _relit(crop: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Another exposure, white balance and tone curve."""
-    gains = rng.uniform(0.3, 1.5) * rng.uniform(0.88, 1.12, 3)
-    curves = 255 * gains * np.linspace(0, 1, 256)[:, None, None] ** np.exp(rng.uniform(-0.3, 0.3))
-    return np.asarray(cv2.LUT(crop, to_bytes(curves)), dtype=np.uint8)

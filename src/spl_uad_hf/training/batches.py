@@ -47,9 +47,9 @@ class BalancedSampler:
     def __init__(self, rows: pd.DataFrame, settings: TrainingSettings, batch_size: int) -> None:
         self.settings, self.batch_size = settings, batch_size
         labels = rows["label"].to_numpy()
-        counts = rows.groupby(["label", "attack_type"], dropna=False)["label"].transform("size")
+        counts = rows.groupby(["label", "attack_type", "source"], dropna=False)["label"].transform("size")
         repeats = (counts.groupby(labels).transform("max") // counts).clip(upper=settings.rare_type_repeats)
-        repeated = np.repeat(np.arange(len(rows)), np.where(labels == LIVE, 1, repeats))
+        repeated = np.repeat(np.arange(len(rows)), repeats)
         self._pools = {label: repeated[labels[repeated] == label] for label in LABELS if (labels == label).any()}
         self._attack_labels = [label for label in self._pools if label != LIVE]
         self._groups = [
@@ -62,13 +62,13 @@ class BalancedSampler:
                 self._live_by_group[group].append(int(row))
 
     def batch(self, step: int) -> list[Draw]:
-        """Return a step's draws, in pairs of an attack and a live face."""
+        """Return a step's draws, in pairs of an attack and a live face that take the same view."""
         rng, draws = np.random.default_rng([self.settings.seed, step]), []
         for position in range(step * self.batch_size, (step + 1) * self.batch_size):
             pair, is_live = divmod(position, 2)
             turn, which = divmod(pair, len(self._attack_labels))
             attack = self._item(self._attack_labels[which], turn)
-            view = int(rng.integers(self.settings.num_views or 2**62))
+            view = int(np.random.default_rng([self.settings.seed, pair, 0]).integers(self.settings.num_views or 2**62))
             if is_live:
                 partners = self._partners(attack) if rng.random() < self.settings.paired_share else ()
                 row = partners[int(rng.integers(len(partners)))] if partners else self._item(LIVE, pair)
@@ -157,7 +157,8 @@ class Parts(torch.utils.data.Dataset[Part]):
         @cache
         def view() -> View:
             picture, boxes = read_frame(row, frame)
-            return View(picture, boxes[0], self.crop, self.settings, seed)
+            # A pair shares its crop and its camera. A few fixed views must differ between pictures, to cover them all.
+            return View(picture, boxes[0], self.crop, self.settings, seed if self.settings.num_views else [draw.view])
 
         def sample(label: str, attack_type: str | None, cue: Cue | None = None, candidate: int = 0) -> Sample:
             donor = self.rows[self.sampler.any_live(rng)] if cue and cue.takes_donor else None

@@ -28,6 +28,8 @@ class Start(NamedTuple):
 
 def build_model(settings: TrainingSettings, rows: Dataset, num_steps: int) -> Start:
     """Return the model for a training split, with its idle branches frozen or switched off."""
+    labels = {LABELS[label] for label in rows["label"]}
+    has_real = {family for family in FAMILIES if family in labels or ATTACK in labels}
     model = SPLUADModel.from_pretrained(settings.init_from) if settings.init_from else _new(settings, rows)
     has_parameters = bool(model.branch_parameters(FAMILIES[0]))
     if not num_steps and not settings.init_from and has_parameters:
@@ -36,9 +38,8 @@ def build_model(settings: TrainingSettings, rows: Dataset, num_steps: int) -> St
             "The zero-shot recipe needs towers that are aligned already: use a CLIP or a SigLIP."
         )
 
-    described, labels = model.settings.descriptions, {LABELS[label] for label in rows["label"]}
-    cues = [cue for cue in CUES if settings.cue_share and cue.name in described[cue.family]]
-    has_real = {family for family in FAMILIES if family in labels or ATTACK in labels}
+    described = model.settings.descriptions
+    cues = [cue for cue in chosen_cues(settings) if cue.name in described[cue.family]]
     was_trained = model.fusion.weights_digest or (model.record or {}).get("changed_since_calibration")
     experienced = set(model.fusion.branches if was_trained else ())
     # Simulated attacks alone must not retrain a branch that may have learnt from real ones.
@@ -65,11 +66,20 @@ def build_model(settings: TrainingSettings, rows: Dataset, num_steps: int) -> St
     return Start(model, trained, new, tuple(cue for cue in cues if cue.family in trained), num_steps * has_parameters)
 
 
+def chosen_cues(settings: TrainingSettings) -> list[Cue]:
+    """Return the cues that a run simulates."""
+    names = [cue.name for cue in CUES]
+    wanted = names if settings.cues is None else settings.cues
+    if unknown := [name for name in wanted if name not in names]:
+        raise SettingsError(f"cues names {unknown[0]!r}. Choose among {', '.join(names)}.")
+    return [cue for cue in CUES if settings.cue_share and cue.name in wanted]
+
+
 def _new(settings: TrainingSettings, rows: Dataset) -> SPLUADModel:
     descriptions = load_descriptions(settings.descriptions)
     if settings.classes_from_data:
         descriptions = with_classes_from(rows, descriptions)
-    for cue in CUES if settings.cue_share else ():
+    for cue in chosen_cues(settings):
         descriptions[cue.family].setdefault(cue.name, list(cue.sentences))
     crop = {"crop_width": settings.crop_width}
     return SPLUADModel.from_backbone(

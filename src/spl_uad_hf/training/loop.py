@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import torch
@@ -29,6 +29,7 @@ from spl_uad_hf.training.validation import Validation
 VALIDATIONS = 4
 STATISTICS_FACES = 192  # The readout is standardised on this many faces.
 GPU_WORKERS = 4
+AVERAGE = "average"
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +117,7 @@ class Loop:
                 self._fit_readouts(new_families)
             self._train(progress, optimizer)
             set_adapter_state(self.model.encoder, progress.best)
-        return progress, *(self._best_result or self.validation.run(self.model))
+        return progress, *(self._best_result or self.validation.run(self.model)[:2])
 
     def _train(self, progress: Progress, optimizer: torch.optim.Optimizer) -> None:
         accelerator, settings = self.accelerator, self.settings
@@ -141,7 +142,8 @@ class Loop:
                 bar.update()
                 is_last = progress.step == self.num_steps
                 if is_last or progress.step % eval_steps == 0:
-                    self._validate(progress)
+                    with _averaged(optimizer):
+                        self._validate(progress)
                 if (is_last or progress.step % settings.save_steps == 0) and accelerator.is_main_process:
                     progress.scaler = accelerator.scaler.state_dict() if accelerator.scaler else {}
                     save_checkpoint(self.output_dir, self.model, optimizer, progress)
@@ -181,13 +183,17 @@ class Loop:
             readout.decay(rate * settings.readout_decay)
         optimizer.step()
         optimizer.zero_grad()
+        if settings.average_share:
+            _update_averages(optimizer, max(1, settings.average_share * (step + 1)))
         return float(loss)
 
     def _validate(self, progress: Progress) -> None:
-        fusion, metrics = self.validation.run(self.model)
-        figures = {"auc": metrics["auc"], "eer": metrics["eer"]}
+        fusion, metrics, figures = self.validation.run(self.model)
         if self.accelerator.is_main_process:
-            logger.info("Step %d: %s AUC %.4f, EER %.4f.", progress.step, self.validation.source, *figures.values())
+            told = ", ".join(
+                f"{name[:3].upper()}{name[3:].replace('_', ' ')} {value:.4f}" for name, value in figures.items()
+            )
+            logger.info("Step %d: %s %s.", progress.step, self.validation.source, told)
         self.accelerator.log(figures, step=progress.step)
         # Of equals, the later has learnt more from the simulated attacks, which validation does not hold.
         if all(figures["auc"] >= earlier["auc"] for earlier in progress.history):
@@ -213,6 +219,27 @@ class Loop:
         workers = self.settings.dataloader_num_workers
         workers = GPU_WORKERS * on_gpu if workers is None else workers
         return iter(DataLoader(self.parts, batch_size=None, sampler=indices, num_workers=workers))
+
+
+@torch.no_grad()
+def _update_averages(optimizer: torch.optim.Optimizer, memory: float) -> None:
+    """Each weight's average stands beside Adam's moments, so that a checkpoint holds it."""
+    for parameter, state in optimizer.state.items():
+        state[AVERAGE] = state.get(AVERAGE, parameter).lerp(parameter, 1 / memory)
+
+
+@contextmanager
+def _averaged(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Give the weights their averages for a while."""
+
+    def swap() -> None:
+        for parameter, state in optimizer.state.items():
+            if AVERAGE in state:
+                parameter.data, state[AVERAGE] = state[AVERAGE], parameter.data
+
+    swap()
+    yield
+    swap()
 
 
 def learning_rate(settings: TrainingSettings, step: int, num_steps: int) -> float:

@@ -34,7 +34,7 @@ from spl_uad_hf.model.backbones import check_backbone
 from spl_uad_hf.model.descriptions import load_descriptions
 from spl_uad_hf.storage import output_path
 from spl_uad_hf.training.batches import BalancedSampler, Parts
-from spl_uad_hf.training.building import build_model
+from spl_uad_hf.training.building import build_model, chosen_cues
 from spl_uad_hf.training.checkpoints import (
     LOGS_FOLDER,
     Progress,
@@ -123,7 +123,7 @@ def _train(
     parts = Parts(
         splits[TRAIN], sampler, settings, model.crop, model.settings.descriptions, start.cues, cache, num_parts
     )
-    validation = Validation(*_calibration_split(splits), start, exact_cache)
+    validation = Validation(*_calibration_split(splits), set(splits[TRAIN]["source"]), start, exact_cache)
     # Until it is fitted anew, so that a checkpoint gives no verdict at the threshold of other weights.
     model.fusion = replace(model.fusion, threshold_source=None)
     logger.info(
@@ -174,6 +174,7 @@ def _check_settings(settings: TrainingSettings, num_processes: int) -> None:
             f"batch_size is {settings.batch_size}, over all processes. A batch needs a live face and an attack, and a "
             f"picture for each of its {num_parts} part(s). Raise it, or lower gradient_accumulation_steps."
         )
+    chosen_cues(settings)
     if settings.init_from:
         resolve_model(settings.init_from)
     else:

@@ -10,7 +10,8 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.hub.folder import read_record, resolve_model
-from spl_uad_hf.model.architecture import Architecture
+from spl_uad_hf.labels import FAMILIES
+from spl_uad_hf.model.architecture import OWN_CROP, OWN_SETTINGS, Architecture
 from spl_uad_hf.storage import read_yaml
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -46,7 +47,7 @@ class Augmentation:
         crop_width_range: The least and the greatest crop in training, in face widths. By default, `crop_width`.
         box_jitter: The most that a face's box moves, grows or shrinks, as a share of its width. Most move far less.
         flip: Mirror half of the pictures.
-        degradation: The probability of each of a poorer camera, other light and JPEG compression.
+        degradation: The probability of each of a poorer camera, blur or a filter, other light and compression.
         widening: How often a picture too tight for its crop is mirrored outward, so that framing is no clue.
         cue_intensity: How strong simulated cues get, from 0 to 1. Even at 0 they show.
         num_views: Give each picture only this many variations, which a feature cache can hold. By default, no limit.
@@ -82,9 +83,12 @@ class TrainingSettings(Augmentation, Architecture):
         weight_decay: Decoupled weight decay.
         readout_decay: The same, on top, for the readout's weights alone. They are many, and would learn pictures.
         max_grad_norm: Each branch's gradient is clipped to this norm.
-        rare_type_repeats: Draw a rare type's attacks up to this many times as often as those of a common one.
+        average_share: The weights that are validated and kept are a moving average, whose memory is this share of the
+            steps so far. 0 takes the last step's.
+        rare_type_repeats: Draw the pictures of a rare type or source up to this many times as often as a common one's.
         paired_share: How often an attack comes with a live face of the same subject, or else the same source.
         cue_share: The share of a batch's live faces that are also made into simulated attacks. 0 switches CAA off.
+        cues: The kinds of simulated attack. By default, all.
         cue_candidates: How many simulated attacks are made from such a face. The hardest is trained on.
         seed: Fixes every random choice.
         mixed_precision: "auto" takes that of `accelerate launch`, or else the one that the hardware is fastest with.
@@ -112,9 +116,11 @@ class TrainingSettings(Augmentation, Architecture):
     weight_decay: float = 0.0
     readout_decay: float = 0.0
     max_grad_norm: float = 1.0
+    average_share: float = _share(0.0)
     rare_type_repeats: int = _count(1)
     paired_share: float = _share(0.0)
     cue_share: float = _share(0.0)
+    cues: list[str] | None = None
     cue_candidates: int = _count(2)
     seed: int = 0
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
@@ -159,9 +165,9 @@ class TrainingSettings(Augmentation, Architecture):
             file = Path(base)
             base, own = _read_recipe(file)
             own.setdefault("recipe", file.name if file.stem in recipe_names() else file.stem)
-        chosen = own | overrides
+        chosen = _laid_over(own, overrides)
         if not (model := chosen.get("init_from")):
-            return cls(**_shipped_recipe(base or DEFAULT_RECIPE) | chosen)
+            return cls(**_laid_over(_shipped_recipe(base or DEFAULT_RECIPE), chosen))
         if fixed := sorted(_MODELS_OWN & chosen.keys()):
             raise SettingsError(f"init_from keeps the trained model's own {', '.join(fixed)}. Leave that out.")
         inherited = _for_fine_tuning(_shipped_recipe(base)) if base else _settings_after(model)
@@ -170,6 +176,20 @@ class TrainingSettings(Augmentation, Architecture):
 
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
+
+
+def _laid_over(recipe: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """A setting that is chosen for both branches replaces what the recipe gives a branch for itself."""
+    replaced = set(chosen)
+    if chosen.get("shared_branch"):
+        replaced |= {*OWN_SETTINGS} - {*OWN_CROP}
+    if "close_up_width" in chosen and chosen["close_up_width"] is None:
+        replaced.add("image_size")  # One crop has one size.
+    branches = {
+        family: {name: value for name, value in recipe[family].items() if name not in replaced}
+        for family in recipe.keys() & FAMILIES
+    }
+    return recipe | branches | chosen
 
 
 def _shipped_recipe(name: str) -> dict[str, Any]:

@@ -1,15 +1,20 @@
 """Score the validation split with the model in training, and fit its fusion there."""
 
 import logging
+from collections.abc import Collection
 
+import numpy as np
 from datasets import Dataset
 
 from spl_uad_hf.data.rows import refusal_of
 from spl_uad_hf.errors import DataError, TrainingError
 from spl_uad_hf.evaluation.calibration import Target, calibrate
+from spl_uad_hf.evaluation.curve import ErrorCurve
 from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
+from spl_uad_hf.evaluation.score_files import SCORE_COLUMN
 from spl_uad_hf.evaluation.score_table import ScoreTable
+from spl_uad_hf.evaluation.weights import ORIGIN, source_weights
 from spl_uad_hf.fusion import THRESHOLD, Fusion
 from spl_uad_hf.inference.scoring import score_rows
 from spl_uad_hf.labels import LABELS, LIVE
@@ -27,11 +32,14 @@ class Validation:
     Args:
         rows: The validation split.
         source: Its name in `threshold_source`.
+        trained_sources: The sources of the training split.
         start: The run's, whose model still has the fusion from before it.
         cache: Of frozen features.
     """
 
-    def __init__(self, rows: Dataset, source: str, start: Start, cache: FeatureCache | None) -> None:
+    def __init__(
+        self, rows: Dataset, source: str, trained_sources: Collection[str], start: Start, cache: FeatureCache | None
+    ) -> None:
         self.source, self.cache, self.start = source, cache, start.model.fusion
         self.trained, self.new = start.trained, start.new
         self.rows = rows.select(
@@ -50,16 +58,31 @@ class Validation:
                 f"A threshold needs live faces and attacks that can be judged, and {source} lacks them. "
                 "`spl-uad predict` gives the reason for each file, such as too_small."
             )
+        self.weights = source_weights(self.rows.select_columns(ORIGIN).to_pandas(), self.labels, trained_sources)
+        self.is_new = np.array([name not in trained_sources for name in self.rows["source"]])
 
-    def run(self, model: SPLUADModel) -> tuple[Fusion, Metrics]:
-        """Return the fusion that fits the model as it is now, and the figures with it."""
+    def run(self, model: SPLUADModel) -> tuple[Fusion, Metrics, dict[str, float]]:
+        """Return the fusion that fits the model as it is now, its metrics, and the AUC and EER by `weights`."""
         presentations: list[Presentation] = []
         for result in score_rows(TrainingRuntime(model, self.cache), self.rows, description="Validating"):
             if isinstance(result, str):
                 raise TrainingError(f"A validation file cannot be judged: {result}")
             presentations.append(result)
         fusion = calibrate(
-            presentations, self.labels, self.start, Target(), source=self.source, free=self.trained, new=self.new
+            presentations,
+            self.labels,
+            self.start,
+            Target(),
+            source=self.source,
+            free=self.trained,
+            new=self.new,
+            weights=self.weights,
         )
         scores = ScoreTable.build(self.rows, presentations, fusion).scores
-        return fusion, measure_table(scores, threshold=THRESHOLD, threshold_source=fusion.threshold_source)
+        metrics = measure_table(scores, threshold=THRESHOLD, threshold_source=fusion.threshold_source)
+        figures: dict[str, float] = {}
+        for suffix, own in (("", scores), ("_on_new_sources", scores[self.is_new[scores.index]])):
+            if (is_attack := own["label"] != LIVE).nunique() == 2:
+                curve = ErrorCurve.from_scores(is_attack, own[SCORE_COLUMN], self.weights[own.index])
+                figures |= {f"auc{suffix}": curve.auc(), f"eer{suffix}": curve.eer()}
+        return fusion, metrics, figures

@@ -20,6 +20,8 @@ _FACE_PARTS: list[_Ellipse] = [
     (0.5, 0.57, 0.14, 0.15),  # The nose.
     (0.5, 0.79, 0.22, 0.12),  # The mouth.
 ]
+GRID_SHARE = 0.25  # Of generated faces. A grid on all would give them away, and nothing else would be learnt.
+FACE_SHARE = 0.25  # Of them, those whose face alone is drawn, as a talking head's is.
 SQUARE_SHARE = 0.4  # Of swaps, those that paste back all that they were given, hair and background too.
 GRAFT_SHARE = 0.8  # Of edits, those that take their parts from another face.
 SEAMLESS_SHARE = 0.55  # Of swaps, those that match the face's colour and place, as good swappers do.
@@ -55,9 +57,14 @@ def generated(canvas: Canvas) -> Pixels:
     pixels = resample(canvas.pixels, 1 - 0.4 * canvas.strength())
     waxy = np.asarray(cv2.bilateralFilter(pixels, 7, 10 + 30 * canvas.strength(), 3), dtype=np.float32)
     # Sharpened, because a cue that only softened would teach that soft live faces are attacks.
-    crisp = waxy + (0.5 + canvas.strength()) * (waxy - blur(waxy, 1.5))
-    period = canvas.rng.uniform(2.2, 4)
-    return crisp + 4 * canvas.strength() * canvas.wave(period, 0) * canvas.wave(period, np.pi / 2)
+    crisp: Pixels = waxy + (0.3 + canvas.strength()) * (waxy - blur(waxy, canvas.rng.uniform(1.2, 2.6)))
+    if canvas.chance(0.3):
+        grey = crisp.mean(-1, keepdims=True)
+        crisp = grey + blur(crisp - grey, 2 + 4 * canvas.strength())  # Skin of one even colour.
+    if canvas.chance(FACE_SHARE):
+        crisp = mix(canvas.pixels, crisp, _mask(canvas, _FACE_AREAS[-1], feather=0.05))
+    period, grid = canvas.rng.uniform(2.2, 4), 4 * canvas.strength() * canvas.chance(GRID_SHARE)
+    return crisp + grid * canvas.wave(period, 0) * canvas.wave(period, np.pi / 2)
 
 
 def _warped(canvas: Canvas, part: _Ellipse, _: Pixels) -> Pixels:
