@@ -1,139 +1,84 @@
-"""The paper's ablation and ours, on the small pair: `python benchmarks/ablation.py MANIFEST OUTPUT_DIR`.
+"""Short runs of one branch, each with one part changed: `python benchmarks/ablation.py MANIFEST OUTPUT_DIR`.
 
-Every run has the same steps and the same views of the pictures. Run the command again to go on after an interruption.
+Every figure is from `validation`. Run the command again to go on after an interruption.
 """
 
 import json
-from collections.abc import Iterator
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from datasets import DatasetDict
 from jsonargparse import auto_cli
-from probes import Probe
 
-from spl_uad_hf import SPLUADModel, TrainingSettings, load_faces, train
-from spl_uad_hf.labels import FAMILIES
-from spl_uad_hf.model.architecture import Architecture, values_of
+from spl_uad_hf import TrainingSettings, load_faces, train
+from spl_uad_hf.data.audit import tabulate
+from spl_uad_hf.labels import DIGITAL, FAMILIES, LIVE
 from spl_uad_hf.storage import atomic_file
+from spl_uad_hf.training.building import chosen_cues
 
-NO_CAA = {"cue_share": 0}
-
-
-def baseline(recipe: str) -> dict[str, Any]:
-    """A baseline's model, with the small recipe's wide crop and optimiser."""
-    own = values_of(TrainingSettings.from_recipe(recipe), Architecture)
-    return own | NO_CAA | {"classes_from_data": False}
-
-
-THREE_SEEDS = {
-    "small": {},
-    "no SCPG": {"context": "none"},
-    "no CAA": NO_CAA,
-    "no SCPG, no CAA": {"context": "none"} | NO_CAA,
-    "one shared branch": {"shared_branch": True},
-    "linear-probe": baseline("linear-probe"),
-    "coop": baseline("coop"),
+BATCH_SIZE = 16
+PER_SOURCE = 20  # Validation pictures of each source and class.
+IDLE = {"num_blocks": 1, "image_size": 32}  # The other branch, which is switched off.
+WIDE_TOWER = {"digital": {"image_size": 112, "num_blocks": 4, "first_tuned_block": 0}}
+DINOV2_BASE = "facebook/dinov2-base+sentence-transformers/all-MiniLM-L6-v2"
+VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
+    DIGITAL: {
+        "small": {},
+        "no cues": {"cue_share": 0, "max_steps": 50},
+        "frozen tower": {"lora_rank": 0, "tune_layer_norms": False, "max_steps": 64},
+        "SigLIP at 112 pixels": WIDE_TOWER | {"backbone": "google/siglip-base-patch16-224", "max_steps": 30},
+        "DINOv2-base at 112 pixels": WIDE_TOWER | {"backbone": DINOV2_BASE, "max_steps": 24},
+    },
 }
-ONE_SEED = {
-    "text context only": {"context": "text"},
-    "image context only": {"context": "image"},
-    "CAA intensity 0.3": {"cue_intensity": 0.3},
-    "no close-up": {"close_up_width": None},
-    "no face windows": {"face_windows": False},
-    "logistic loss": {"loss": "logistic"},
-    "no classes from data": {"classes_from_data": False},
-}
-SIMULATED = "simulated"
 
 
 def main(
-    data: str,
-    output_dir: Path,
-    max_steps: int = 60,
-    splits: tuple[str, ...] = ("validation", SIMULATED),
-    variants: dict[str, dict[str, Any]] | None = None,
-    feature_cache: Path | None = None,
+    data: str, output_dir: Path, max_steps: int = 40, variants: dict[str, dict[str, dict[str, Any]]] | None = None
 ) -> None:
-    """Train what is missing, and print a table in percent: the mean over seeds, and half of their range.
+    """Train what is missing, and print a table in percent.
 
     Args:
         data: A manifest with train and validation splits, and a `source` column.
-        output_dir: Where each run's adapter and figures are kept.
-        max_steps: The budget of every run.
-        splits: What to score. "simulated" is simulated attacks on the validation split's live faces.
-            Choose settings with the default alone.
-        variants: Your own changes to the small recipe, by name, for one seed each. `without_source` leaves a source
-            out of training and calibration, so that its validation part shows how well the model generalises.
-        feature_cache: Where frozen features are kept. By default, in the output folder.
+        output_dir: Where each run and its figures are kept.
+        max_steps: The length of a run. A variant whose steps cost more or less sets its own, to take as long.
+        variants: Your own changes to the small recipe, by family and name.
     """
-    feature_cache = feature_cache or output_dir / "features"
-    faces = load_faces(data, splits=sorted({"train", "validation", *splits} - {SIMULATED}))
-    common = {"num_views": 1, "max_steps": max_steps, "eval_steps": max_steps, "feature_cache": feature_cache}
-    probes: dict[tuple[Any, ...], Probe] = {}
+    faces = load_faces(data, splits=["train", "validation"])
+    print("| Branch | Variant | Steps | CPU seconds | AUC | AUC on new sources |\n|---|---|--:|--:|--:|--:|")
+    for family, own in (variants or VARIANTS).items():
+        for name, changes in own.items():
+            result = run(faces, family, output_dir / f"{family} {name}", {"max_steps": max_steps} | changes)
+            rates = (f"{100 * result[key]:.1f}" for key in ("auc", "auc_on_new_sources"))
+            print("", family, name, result["step"], round(result["seconds"]), *rates, "", sep=" | ", flush=True)
 
-    def probe(split: str, model: SPLUADModel) -> Probe:
-        with_plain = bool(model.config.image_consistency_weight)
-        key = split, model.crop, *(model.trunk(family).name(with_plain) for family in FAMILIES)
-        if key not in probes:
-            empty = Probe(model, feature_cache)
-            probes[key] = (
-                empty.add_simulated(faces["validation"]) if split == SIMULATED else empty.add_rows(faces[split])
-            )
-        return probes[key]
 
-    results: dict[str, list[dict[str, Any]]] = {}
-    for name, seed, changes in runs(variants):
-        folder = output_dir / f"{name.replace(',', '').replace(' ', '-')}-seed-{seed}"
-        model = (
-            None
-            if (folder / "config.json").exists()
-            else train_variant(faces, folder, common | changes | {"seed": seed})
+def run(faces: DatasetDict, family: str, folder: Path, changes: dict[str, Any]) -> dict[str, float]:
+    """Return the figures of one branch, trained on its own family alone."""
+    if not (path := folder / "ablation.json").exists():
+        settings = TrainingSettings.from_recipe(
+            "small", resume_from_checkpoint="latest", **{"batch_size": BATCH_SIZE} | changes
         )
-        for split in splits:
-            if not (path := folder / f"{split}.json").exists():
-                model = model or SPLUADModel.from_pretrained(folder)
-                with atomic_file(path) as partial:
-                    partial.write_text(json.dumps(probe(split, model).measure(model)))
-        results.setdefault(name, []).append(
-            {split: json.loads((folder / f"{split}.json").read_text()) for split in splits}
-        )
-    print_table(results, splits)
+        cues = [cue.name for cue in chosen_cues(settings) if cue.family == family]
+        idle = {other: IDLE for other in FAMILIES if other != family}
+        settings = replace(settings, cues=cues, eval_steps=settings.max_steps, **idle)
+        began = time.process_time()
+        [figures] = train(with_family(faces, family), folder, settings).record["history"]
+        with atomic_file(path) as partial:
+            partial.write_text(json.dumps(figures | {"seconds": time.process_time() - began}))
+    return json.loads(path.read_text())
 
 
-def runs(variants: dict[str, dict[str, Any]] | None) -> Iterator[tuple[str, int, dict[str, Any]]]:
-    for seed in range(1 if variants else 3):
-        for name, changes in (variants or THREE_SEEDS | (ONE_SEED if seed == 0 else {})).items():
-            yield name, seed, changes
-
-
-def train_variant(faces: DatasetDict, folder: Path, changes: dict[str, Any]) -> SPLUADModel:
-    if left_out := changes.pop("without_source", None):
-        faces = faces.filter(lambda source: source != left_out, input_columns="source")
-    return train(faces, folder, TrainingSettings.from_recipe("small", resume_from_checkpoint="latest", **changes))
-
-
-def print_table(results: dict[str, list[dict[str, Any]]], splits: tuple[str, ...]) -> None:
-    table = {name: [figures(run, splits) for run in own] for name, own in results.items()}
-    columns = list(next(iter(table.values()))[0])
-    print(f"| Variant | Seeds | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 2)}")
-    for name, own in table.items():
-        values = 100 * np.array([[run[column] for column in columns] for run in own])
-        cells = [
-            f"{column.mean():.1f}" + (f" ± {np.ptp(column) / 2:.1f}" if len(own) > 1 else "") for column in values.T
-        ]
-        print(f"| {name} | {len(own)} | {' | '.join(cells)} |")
-
-
-def figures(run: dict[str, Any], splits: tuple[str, ...]) -> dict[str, float]:
-    found = {}
-    for split in splits:
-        found |= {f"{split} AUC": run[split]["auc"], f"{split} ACER": run[split]["acer"]}
+def with_family(faces: DatasetDict, family: str) -> DatasetDict:
+    chosen = {}
+    for split, rows in faces.items():
+        table = tabulate(DatasetDict({split: rows}))
+        table = table[table["label"].isin([LIVE, family])]
         if split == "validation":
-            by_source = run[split]["by_source"].items()
-            found |= {f"{source} AUC": own["auc"] for source, own in by_source if own["auc"] is not None}
-    return found
+            table = table.sample(frac=1, random_state=0).groupby(["source", "label"]).head(PER_SOURCE)
+        chosen[split] = rows.select(sorted(table.index))
+    return DatasetDict(chosen)
 
 
 if __name__ == "__main__":
