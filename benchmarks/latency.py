@@ -58,7 +58,8 @@ class Side(NamedTuple):
         return subprocess.run(words, env=self.environment, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def predict(self, path: Path, count: int) -> None:
-        if (judged := len(re.findall(r"(?m)^(live|attack) ", self.run("predict", path)))) != count:
+        # A finder now and then sees a second face in the suit, and that picture is refused.
+        if (judged := len(re.findall(r"(?m)^(live|attack) ", self.run("predict", path)))) < 0.99 * count:
             sys.exit(f"{self.source} judged {judged} of {count} pictures, so the times cannot be compared.")
 
 
