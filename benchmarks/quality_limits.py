@@ -5,7 +5,6 @@
 Each face's box is found once, on the clean picture, so the first table measures the model and the limits alone.
 """
 
-import io
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from spl_uad_hf.labels import DIGITAL, LABELS, LIVE, PHYSICAL
 from spl_uad_hf.media.boxes import Detection
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
 from spl_uad_hf.media.quality import measure_quality
+from spl_uad_hf.training.camera import compressed
 
 Scene = tuple[np.ndarray, Detection]
 
@@ -60,12 +60,6 @@ def turned(picture: np.ndarray, face: Detection, degrees: int) -> Scene:
     )
 
 
-def compressed(picture: np.ndarray, face: Detection, quality: int) -> Scene:
-    buffer = io.BytesIO()
-    Image.fromarray(picture).save(buffer, "JPEG", quality=quality)
-    return np.asarray(Image.open(buffer)), face
-
-
 CONDITIONS: dict[str, Callable[[np.ndarray, Detection], Scene]] = {
     "Unchanged": lambda picture, face: (picture, face),
     **{f"Face of {side} pixels": partial(resized, side=side) for side in (96, 66, 48, 36)},
@@ -76,7 +70,7 @@ CONDITIONS: dict[str, Callable[[np.ndarray, Detection], Scene]] = {
     "Sepia": partial(toned, white="#ffe0b0"),
     "Red and blue swapped": lambda picture, face: (np.ascontiguousarray(picture[..., ::-1]), face),
     **{f"Turned {degrees} degrees": partial(turned, degrees=degrees) for degrees in (35, 90)},
-    "JPEG quality 40": partial(compressed, quality=40),
+    "JPEG quality 40": lambda picture, face: (compressed(picture, 40), face),
 }
 SHARES = {LIVE: 0.3, PHYSICAL: 0.25, DIGITAL: 0.45}
 
