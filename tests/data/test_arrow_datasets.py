@@ -111,4 +111,4 @@ def test_a_hub_id_is_handed_to_datasets_and_a_mistyped_path_is_not(monkeypatch, 
 def test_loaded_rows_can_be_filtered_and_loaded_again(tmp_path, load):
     manifest = write_manifest(tmp_path, "path,label,x,y,width,height", "a.png,live,,,,", "b.png,print,1,2,25,26")
     kept = load(manifest).filter(lambda row: row["path"] == "b.png")
-    assert load(kept, cropped=False)["train"].to_list() == kept["train"].to_list()
+    assert load(kept, cropped=False)["train"].to_list() == [kept["train"][0] | {"listed_split": "train"}]

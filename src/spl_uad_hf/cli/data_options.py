@@ -19,6 +19,15 @@ def add_data_arguments(parser: ArgumentParser, positional: bool = False) -> None
         group.add_argument("--data", action="append", required=True, help=f"{_DATA_HELP}. Repeat it to mix several.")
     group.add_argument("--live_label", help="The value that means live, where labels are numbers. For several: 0,1")
     group.add_argument("--protocol", help="Which protocol of a public dataset, or configuration of a Hub dataset")
+    group.add_argument(
+        "--exclude",
+        action="append",
+        metavar="SOURCE",
+        help="Leave out a source, or a folder or file as the data lists it; * is any text. Repeat it for several",
+    )
+    group.add_argument(
+        "--max_samples", type=int, help="Use at most so many of each split: a fixed sample, by source, label and type"
+    )
     group.add_argument("--face_detector", help=FACE_DETECTOR_HELP)
     group.add_argument("--cropped", action="store_true", help="The pictures are face crops already: use them whole")
     group.add_argument(

@@ -1,5 +1,6 @@
 """Find the faces of many files as prediction does, on every core, and never twice for the same content."""
 
+import functools
 import hashlib
 import json
 import sqlite3
@@ -188,12 +189,17 @@ class Sample(NamedTuple):
 
     listing: Listing
     entry: Entry
-    digest: str | None  # None where the file is unreadable.
-    findings: str
+    digest: str | None = None  # None where the file is unreadable.
+    findings: str = ""  # Empty until its faces are looked for.
 
 
-def prepare(listing: Listing, entries: Sequence[Entry], options: DataOptions) -> list[Sample]:
-    """Return a sample for each entry, in order. An unreadable file gives a sample with an error."""
+def prepare(
+    listing: Listing, entries: Sequence[Entry], options: DataOptions, *, find_faces: bool = True
+) -> list[Sample]:
+    """Return a sample for each entry, in order. An unreadable file gives a sample with an error.
+
+    Without `find_faces`, a sample may have its digest alone.
+    """
     folder = cache_folder(options)
     (folder / "locks").mkdir(parents=True, exist_ok=True)
     workers = options.preprocessing_num_workers or count_cores()
@@ -201,8 +207,9 @@ def prepare(listing: Listing, entries: Sequence[Entry], options: DataOptions) ->
     with closing(turn), open_cache(folder) as cache:
         pool = ThreadPoolExecutor(workers)
         try:
-            samples = _map_in_order(pool, _Examiner(listing, options, cache, turn).sample, entries, workers)
-            return list(_with_progress(samples, f"Finding faces in {listing.name!r}", len(entries)))
+            sample = functools.partial(_Examiner(listing, options, cache, turn).sample, find_faces=find_faces)
+            description = f"{'Finding faces in' if find_faces else 'Reading'} {listing.name!r}"
+            return list(_with_progress(_map_in_order(pool, sample, entries, workers), description, len(entries)))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -242,14 +249,14 @@ class _Examiner:
         self.finder, self.frames_folder = FaceFinder(self.search.detector), cache_folder(options) / "frames"
         self.settings = self.finder.identity, self.search, str(self.frames_folder)
 
-    def sample(self, entry: Entry) -> Sample:
+    def sample(self, entry: Entry, find_faces: bool) -> Sample:
         if entry.examined:
             return Sample(self.listing, entry, *entry.examined)
         entry = self.listing.complete(entry) if self.listing.complete else entry
         file = self.listing.locate(entry)
         try:
             digest = self._digest(file)
-            return Sample(self.listing, entry, digest, self._findings(file, digest, entry.box))
+            return Sample(self.listing, entry, digest, self._findings(file, digest, entry.box) if find_faces else "")
         except MediaError as error:
             # Not cached: the cause may pass.
             return Sample(self.listing, entry, None, _failure(str(error)))

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
         fault: What is wrong with that line. It is raised only when the entry's split is loaded.
         file: Where the file is, if not at `path`.
         examined: The digest and findings of a row that `load_faces` returned earlier.
+        other_columns: The rest of its row in a table, as JSON.
     """
 
     path: str
@@ -43,6 +44,7 @@ class Entry(NamedTuple):
     fault: str | None = None
     file: str | None = None
     examined: tuple[str | None, str] | None = None
+    other_columns: str | None = None
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """`load_faces` and `load_split`: from whatever the user has to rows of one shape."""
 
 import dataclasses
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -8,17 +9,19 @@ from typing import Any
 
 from datasets import Dataset, DatasetDict
 
-from spl_uad_hf.data.builder import FEATURES, FaceBuilder
+from spl_uad_hf.data.builder import FINDINGS, FaceBuilder
 from spl_uad_hf.data.face_cache import Sample, cache_folder, prepare
 from spl_uad_hf.data.layouts.base import has_video_suffix
 from spl_uad_hf.data.listing import Entry, Listing, label_entries
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.readers import Data, list_data
+from spl_uad_hf.data.selection import draw
 from spl_uad_hf.data.splitting import Candidate, Stratum, carve
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import LIVE, TEST, TRAIN, VALIDATION, split_name
 
 ALL = "all"
+_LOADED = {"path", "label", "private", "digest", "file", *FINDINGS}
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +61,7 @@ def load_split(data: Data, split: str | None = None, options: DataOptions | None
     name = None if split is None else split_name(split)
     if name is None or name == ALL:
         chosen = [_default_split(each, options) if name is None else _all_splits(each, options) for each in listings]
-        return _build(ALL, _prepare_splits(listings, chosen, options), options)
+        return _build(ALL, _list_samples(listings, chosen, options), options)
     for listing in listings:
         if name != VALIDATION and name not in _usable_splits(listing, options):
             raise _no_such_split([listing], name, options)
@@ -70,7 +73,8 @@ def load_split(data: Data, split: str | None = None, options: DataOptions | None
 
 def load_training_splits(data: Data, options: DataOptions, *, whole_folders: bool = True) -> DatasetDict:
     """Load `train` and `validation`. Runs of formats 1 and 2 began without `whole_folders`, and must go on so."""
-    if isinstance(data, DatasetDict) and all(set(FEATURES) <= set(rows.column_names) for rows in data.values()):
+    is_whole = not (options.exclude or options.max_samples)
+    if is_whole and isinstance(data, DatasetDict) and all(set(rows.column_names) >= _LOADED for rows in data.values()):
         return DatasetDict({name: data[name] for name in (TRAIN, VALIDATION) if name in data})
     listings = list_data(data, options)
     for listing in [] if whole_folders else listings:
@@ -81,7 +85,7 @@ def load_training_splits(data: Data, options: DataOptions, *, whole_folders: boo
 def load_as_listed(data: Data, options: DataOptions) -> tuple[str, DatasetDict]:
     """Return the layout's name and the data's own splits, with nothing carved."""
     listings = list_data(data, options)
-    samples = _prepare_splits(listings, [_usable_splits(listing, options) for listing in listings], options)
+    samples = _list_samples(listings, [_usable_splits(listing, options) for listing in listings], options)
     by_split = _by_split(samples)
     layout = " + ".join(listing.layout for listing in listings)
     return layout, DatasetDict({name: _build(name, by_split[name], options) for name in _in_order(list(by_split))})
@@ -101,25 +105,33 @@ def _load_splits(listings: list[Listing], wanted: list[str] | None, options: Dat
     for listing, splits in zip(listings, chosen, strict=True):
         if not splits and len(listings) > 1:
             logger.warning("%s is left out: it has no %s split.", listing.origin, " or ".join(wanted))
-    by_split = _by_split(_prepare_splits(listings, chosen, options))
+    by_split = _by_split(_list_samples(listings, chosen, options))
     if carving:
+        # Before --max_samples, or a sample of validation would hold what a run on all of the data has trained on.
+        by_split[TRAIN] = _prepare(by_split[TRAIN], options, find_faces=options.max_samples is None)
         taken = _choose_validation(by_split[TRAIN], listings, lacking, options, stands_alone=VALIDATION not in names)
         by_split[VALIDATION] += [by_split[TRAIN][index] for index in sorted(taken)]
         by_split[TRAIN] = [sample for index, sample in enumerate(by_split[TRAIN]) if index not in taken]
     return DatasetDict({name: _build(name, by_split[name], options) for name in wanted if by_split[name]})
 
 
-def _prepare_splits(listings: list[Listing], chosen: list[list[str]], options: DataOptions) -> list[Sample]:
+def _list_samples(listings: list[Listing], chosen: list[list[str]], options: DataOptions) -> list[Sample]:
     # Every list is checked before the first face is looked for.
     selections = [
         _select(listing, splits, options, mixed=len(listings) > 1)
         for listing, splits in zip(listings, chosen, strict=True)
     ]
-    return [
-        sample
-        for listing, entries in zip(listings, selections, strict=True)
-        for sample in prepare(listing, entries, options)
-    ]
+    return [Sample(listing, entry) for listing, entries in zip(listings, selections, strict=True) for entry in entries]
+
+
+def _prepare(samples: list[Sample], options: DataOptions, find_faces: bool = True) -> list[Sample]:
+    """Examine the samples that have not been yet."""
+    prepared: list[Sample] = []
+    for (_, is_done), run in itertools.groupby(samples, lambda sample: (id(sample.listing), bool(sample.findings))):
+        alike = list(run)
+        entries = [sample.entry for sample in alike]
+        prepared += alike if is_done else prepare(alike[0].listing, entries, options, find_faces=find_faces)
+    return prepared
 
 
 def _choose_validation(
@@ -182,6 +194,7 @@ def _in_order(names: list[str]) -> list[str]:
 
 
 def _build(name: str, samples: list[Sample], options: DataOptions) -> Dataset:
+    samples = _prepare(draw(samples, options.max_samples, name), options)
     return FaceBuilder(name, samples, cache_folder(options) / "splits").build()
 
 

@@ -1,5 +1,6 @@
 """How to read a dataset."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -33,6 +34,9 @@ class DataOptions:
         validation_fraction: The share of train that becomes validation where a dataset has none. 0 carves nothing.
         cache_dir: Where found faces and video frames are kept. By default, inside the cache of `datasets`.
         preprocessing_num_workers: How many files to examine at once. By default, one a core.
+        exclude: Sources to leave out; or folders and files, as the data lists them, where `*` stands for any text.
+        max_samples: The most samples to use of each split. They are always the same ones, with sources, labels and
+            attack types in proportion.
     """
 
     live_label: str | int | None = None
@@ -50,8 +54,14 @@ class DataOptions:
     validation_fraction: float = 0.2
     cache_dir: str | Path | None = None
     preprocessing_num_workers: int | None = None
+    exclude: Sequence[str] = ()
+    max_samples: int | None = None
 
     def __post_init__(self) -> None:
+        names = [self.exclude] if isinstance(self.exclude, str) else self.exclude or ()
+        object.__setattr__(self, "exclude", tuple(str(name).strip() for name in names))
+        if self.max_samples is not None and self.max_samples < 1:
+            raise SettingsError(f"--max_samples must be at least 1, not {self.max_samples}.")
         if self.num_frames < 1:
             raise SettingsError(f"--num_frames must be at least 1, not {self.num_frames}.")
         if not 0 <= self.validation_fraction <= MAX_VALIDATION_FRACTION:

@@ -24,6 +24,7 @@ from spl_uad_hf.data.readers.arrow import (
 )
 from spl_uad_hf.data.readers.folders import read_folders
 from spl_uad_hf.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
+from spl_uad_hf.data.selection import without_excluded
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.media.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 
@@ -51,6 +52,7 @@ def list_data(data: Data, options: DataOptions) -> list[Listing]:
         listings.append(listing)
     if any(protocols) and not any(listing.has_protocols for listing in listings):
         raise SettingsError(f"{listings[0].origin} has no protocols. Leave out --protocol.")
+    listings = without_excluded(listings, options.exclude)
     numbered = [listing.origin for listing in listings if needs_live_label(listing)]
     if len(numbered) > 1 and options.live_label is not None and "," not in str(options.live_label):
         raise SettingsError(

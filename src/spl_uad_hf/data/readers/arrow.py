@@ -17,7 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import ClassLabel, Dataset, DatasetDict, Image, Video
 
-from spl_uad_hf.data.builder import FINDINGS
+from spl_uad_hf.data.builder import FEATURES, FINDINGS
+from spl_uad_hf.data.columns import other_columns
 from spl_uad_hf.data.face_cache import cache_folder, file_signature
 from spl_uad_hf.data.layouts.base import choose_protocol
 from spl_uad_hf.data.listing import Entry, Listing
@@ -188,7 +189,11 @@ def _was_loaded(rows: Dataset) -> bool:
 
 
 def _list_rows(rows: Dataset, columns: dict[str, str], split: str | None, split_column_decides: bool) -> list[Entry]:
-    table = pd.DataFrame({ours: list(_texts(rows, theirs)) for ours, theirs in columns.items()})
+    table = pd.DataFrame({ours: list(_texts(rows, theirs)) for ours, theirs in (_others(rows) | columns).items()})
+    if _was_loaded(rows):
+        table = table.drop(columns=["width", "height"], errors="ignore")  # They are findings, and no box.
+    if _was_loaded(rows) and {"other_columns", "listed_split"} <= set(rows.column_names):
+        table = table.join(other_columns(rows).drop(columns=[*table, "split"], errors="ignore"))
     if split is not None and not (split_column_decides and "split" in table and (table["split"] != "").any()):
         table["split"] = split_name(split)
     if _holds_content(rows, columns["path"]):
@@ -198,6 +203,17 @@ def _list_rows(rows: Dataset, columns: dict[str, str], split: str | None, split_
         return entries
     kept = [name for name in ("file", "digest", "private", *FINDINGS) if name in rows.column_names]
     return list(map(_as_loaded, entries, rows.select_columns(kept).with_format(None)))
+
+
+def _others(rows: Dataset) -> dict[str, str]:
+    """Return the columns that have no meaning here and hold one plain value a row."""
+    ours = {*COLUMNS, *(FEATURES if _was_loaded(rows) else ())}
+    return {
+        column_name(name): name
+        for name in rows.column_names
+        if column_name(name) not in ours
+        and not (pa.types.is_nested(rows.data.schema.field(name).type) or _holds_content(rows, name))
+    }
 
 
 def _as_loaded(entry: Entry, row: dict[str, Any]) -> Entry:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from spl_uad_hf.data.listing import Entry, Listing
 from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.data.selection import path_matcher
 from spl_uad_hf.labels import ATTACK, FAMILIES, LIVE, parse_attack_type, parse_label, parse_split, split_name
 
 Folders = tuple[str, ...]
@@ -13,10 +14,13 @@ Folders = tuple[str, ...]
 
 def read_folders(root: Path, paths: Sequence[str], options: DataOptions) -> Listing:
     """List a tree such as `train/live/alice/1.jpg`, whatever the order of its levels."""
-    folders = list(dict.fromkeys(path.rpartition("/")[0] for path in paths))
+    # What --exclude will take out has no say in what the other folders mean.
+    unwanted = [path_matcher(name) for name in options.exclude]
+    wanted = (path for path in paths if not any(matches(path) for matches in unwanted))
+    folders = list(dict.fromkeys(path.rpartition("/")[0] for path in wanted))
     routes = [_route(folder) for folder in folders]
     meanings = dict(zip(folders, _interpret(routes, root.resolve().name, options), strict=True))
-    entries = [meanings[path.rpartition("/")[0]]._replace(path=path) for path in paths]
+    entries = [meanings.get(path.rpartition("/")[0], Entry("", None))._replace(path=path) for path in paths]
     return Listing("folders", str(root), root.resolve().name, root.absolute(), entries)
 
 

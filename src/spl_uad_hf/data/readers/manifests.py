@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from spl_uad_hf.data.columns import pack_columns
 from spl_uad_hf.data.listing import Entry, ListedBox, Listing
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.tables import JSON_LINES_SUFFIXES, column_name, read_table
@@ -38,7 +39,9 @@ def table_entries(table: pd.DataFrame) -> Iterator[Entry]:
     has_boxes = all(name in table for name in BOX_COLUMNS)
     names = [name for name in COLUMNS if name in table and name != "path"]
     spellings: dict[str, dict[str, str]] = {name: dict.fromkeys(_NO_VALUE, "") for name in names}
-    for line, path, *cells in table[["path", *names]].itertuples(name=None):
+    known = [name for name in COLUMNS if has_boxes or name not in BOX_COLUMNS]
+    others = pack_columns(table.drop(columns=known, errors="ignore"))
+    for (line, path, *cells), other_columns in zip(table[["path", *names]].itertuples(name=None), others, strict=True):
         # A column's first spelling stands for all: "Ann" and "ann" are one subject.
         row = {
             name: spellings[name].setdefault(cell.casefold(), cell) for name, cell in zip(names, cells, strict=True)
@@ -59,6 +62,7 @@ def table_entries(table: pd.DataFrame) -> Iterator[Entry]:
             box=box,
             line=line,
             fault=fault,
+            other_columns=other_columns,
         )
 
 
