@@ -67,6 +67,30 @@ def test_the_score_file_reads_back_to_the_same_figures(tmp_path, evaluate, capsy
     assert again == {key: metrics[key] for key in again}
 
 
+@pytest.mark.parametrize(
+    ("column", "kept_as"), [("Eye Wear", "eye_wear"), ("reason", "listed_reason"), ("source",) * 2]
+)
+def test_any_column_of_the_manifest_groups_the_rates(tmp_path, evaluate, capsys, column, kept_as):
+    rows = [(None, "live,=dark,x"), (RED, "live,=dark,x"), (LIVE, "live,=Dark,x"), (LIVE, "live,clear,x")]
+    manifest = write_colours(tmp_path, [*rows, (RED, "attack,,x")], f"label,{column},email")
+    metrics = evaluate(manifest, "--group_by", column, status=1)
+    assert [part["bpcer"] for part in metrics["by_group"].values()] == [0.5, 0, None]
+    assert "The worst BPCER (=dark, 50.0%)" in capsys.readouterr().out
+    written = (tmp_path / "out/scores.csv").read_text()
+    assert "'=dark" in written and "email" not in written
+
+    options = ["--threshold=0.5", "--format=json", "--group_by", kept_as]
+    assert main(["metrics", str(tmp_path / "out/scores.csv"), *options]) == 0
+    again = json.loads(capsys.readouterr().out.replace('"given"', '"EER on validation"'))
+    assert again == {key: metrics[key] for key in again} and again["group_by"] == kept_as
+
+
+def test_a_column_that_the_manifest_lacks_is_refused_before_scoring(tmp_path, evaluate, capsys, monkeypatch):
+    monkeypatch.delattr(evaluating, "score_rows")
+    evaluate(write_colours(tmp_path, [(LIVE, "live,day")], "label,light"), "--group_by", "age", status=2)
+    assert "no column 'age'" in (message := capsys.readouterr().err) and "'light'" in message
+
+
 def test_the_threshold_is_the_models_own_even_where_another_would_be_perfect(tmp_path, evaluate):
     metrics = evaluate(write_colours(tmp_path, [((10, 10), "live"), ((60, 10), "attack")]))
     assert (metrics["threshold"], metrics["threshold_source"]) == (0.5, "EER on validation")

@@ -50,6 +50,6 @@ def with_refusals(scores: pd.DataFrame) -> pd.DataFrame:
     return scores
 
 
-def evaluation_metrics(scores: pd.DataFrame, unreadable=()) -> dict:
-    metrics = measure_table(scores, threshold=0.5, threshold_source="EER on validation")
+def evaluation_metrics(scores: pd.DataFrame, unreadable=(), group_by=None) -> dict:
+    metrics = measure_table(scores, threshold=0.5, threshold_source="EER on validation", group_by=group_by)
     return metrics | {"failures": {"files": list(unreadable)}}

@@ -99,3 +99,13 @@ def test_the_page_says_what_the_intervals_take_as_independent(columns, sentence)
     text = page_of(made_up_scores().head(30).assign(**columns)).text
     assert sentence in text
     assert ("few people" in text) != ("independent" in text)
+
+
+def test_groups_get_a_section_with_the_worst_first():
+    scores = made_up_scores().iloc[::3]
+    scores = scores.assign(**{"<b>light": scores["source"].map({"kiosk": "day", "selfies": "<script>", "studio": ""})})
+    page = Page(render_report(scores, evaluation_metrics(scores, group_by="<b>light"), title="Made up"))
+    section = page.text[page.text.index("By <b>light") : page.text.index("Scores and trade-offs")]
+    assert "The worst BPCER (<script>," in section and "The worst APCER (<script>," in section
+    assert section.rindex("<script>") < section.rindex("day") < section.index("under unknown")
+    assert not page.tags & {"script", "b"}

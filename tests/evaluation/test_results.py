@@ -1,7 +1,7 @@
 import pytest
 
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.evaluation.score_files import write_results
+from spl_uad_hf.evaluation.results import write_results
 from tests.evaluation.made_up import evaluation_metrics, made_up_scores
 
 FILES = ["scores.csv", "metrics.json", "report.html"]

@@ -14,6 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--threshold", type=float, help="A score above it is an attack")
     add("--higher_is_live", action="store_true", help="The scores, and --threshold, run the other way")
     add("--per_video", action="store_true", help="Average the rows of each recording in the video column")
+    add("--group_by", metavar="COLUMN", help="Give the rates for each value of this column too")
     add("--score_column", default="attack_score", help="The column that holds the scores")
     add("--live_label", help="The value that means live, where labels are numbers or unknown words")
     add("--format", choices=("table", "json"), default="table", help="json prints the keys of metrics.json")
@@ -22,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from spl_uad_hf.cli.rate_tables import print_metrics
     from spl_uad_hf.evaluation.measuring import measure_file
-    from spl_uad_hf.evaluation.score_files import to_json
+    from spl_uad_hf.evaluation.results import to_json
 
     metrics = measure_file(
         options.scores,
@@ -32,6 +33,7 @@ def run(options: Namespace) -> int:
         per_video=options.per_video,
         score_column=options.score_column,
         live_label=options.live_label,
+        group_by=options.group_by,
     )
     if options.format == "json":
         print(to_json(metrics))

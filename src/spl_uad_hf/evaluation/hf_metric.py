@@ -15,7 +15,7 @@ _INPUTS = """
 Args:
     predictions: Attack scores. Higher means attack.
     references: 0 for live, and 1 for an attack. The labels 2 and 3 of `load_faces` are attacks too.
-    threshold, attack_types, subjects, videos, sources, reasons, intervals: Optional, as in `compute_metrics`.
+    threshold, attack_types, subjects, videos, sources, groups, reasons, intervals: As in `compute_metrics`.
 Returns:
     The keys of `metrics.json`.
 """

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from spl_uad_hf.data.tables import column_name
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.evaluation.metrics import Metrics, compute_metrics, two_class_curve
 from spl_uad_hf.evaluation.score_files import REASON_COLUMN, SCORE_COLUMN, average_by_video, is_refused, read_scores
@@ -22,29 +23,33 @@ def measure_file(
     per_video: bool = False,
     score_column: str = SCORE_COLUMN,
     live_label: str | None = None,
+    group_by: str | None = None,
 ) -> Metrics:
     """Return the metrics of a score file, at `threshold` or at the EER threshold of the score file `dev`.
 
     With `higher_is_live`, a score below the threshold is an attack. Thresholds are always in the file's own terms.
+    Each value of the column `group_by` gets its own figures.
     """
     if dev is not None and threshold is not None:
         raise SettingsError("--dev and --threshold both set the threshold. Give one of them.")
 
+    group_by = column_name(group_by) if group_by else None
+
     def turned(value: float | pd.Series) -> float | pd.Series:
         return 0.0 - value if higher_is_live else value
 
-    def read(file: str | Path) -> pd.DataFrame:
-        scores = read_scores(file, score_column=score_column, live_label=live_label)
+    def read(file: str | Path, group_by: str | None = None) -> pd.DataFrame:
+        scores = read_scores(file, score_column=score_column, live_label=live_label, group_by=group_by)
         scores[SCORE_COLUMN] = turned(scores[SCORE_COLUMN])
-        return average_by_video(scores) if per_video else scores
+        return average_by_video(scores, group_by) if per_video else scores
 
-    scores = read(path)
+    scores = read(path, group_by)
     cut, source = (None, None) if threshold is None else (turned(threshold), "given")
     if dev is not None:
         cut, source = _threshold_of(scores if Path(dev) == Path(path) else read(dev), dev, scores)
-    metrics = measure_table(scores, threshold=cut, threshold_source=source)
+    metrics = measure_table(scores, threshold=cut, threshold_source=source, group_by=group_by)
     if cut is not None:
-        for part in (metrics, *metrics["by_source"].values()):
+        for part in (metrics, *metrics["by_source"].values(), *metrics.get("by_group", {}).values()):
             part["threshold"] = turned(part["threshold"])
 
     if metrics["judged"]["auc"] is not None and metrics["judged"]["auc"] < 0.5:
@@ -57,9 +62,11 @@ def measure_file(
     return metrics
 
 
-def measure_table(scores: pd.DataFrame, *, threshold: float | None, threshold_source: str | None) -> Metrics:
+def measure_table(
+    scores: pd.DataFrame, *, threshold: float | None, threshold_source: str | None, group_by: str | None = None
+) -> Metrics:
     """Return the metrics of a table with the columns that `read_scores` gives. `reason` may be absent."""
-    return compute_metrics(
+    metrics = compute_metrics(
         scores["label"],
         scores[SCORE_COLUMN],
         threshold=threshold,
@@ -68,8 +75,10 @@ def measure_table(scores: pd.DataFrame, *, threshold: float | None, threshold_so
         subjects=scores["subject"],
         videos=scores["video"],
         sources=scores["source"],
+        groups=scores[group_by] if group_by else None,
         reasons=scores.get(REASON_COLUMN),
     )
+    return metrics | {"group_by": group_by} if group_by else metrics
 
 
 def _threshold_of(dev: pd.DataFrame, path: str | Path, under_test: pd.DataFrame) -> tuple[float, str]:

@@ -14,9 +14,10 @@ from spl_uad_hf.labels import LABELS, LIVE
 
 FORMAT_VERSION = 1
 FIXED_RATES = (0.001, 0.01, 0.05, 0.1)
-UNKNOWN_SOURCE = "unknown"
-MAX_NAMES = 1000  # Of attack types, of sources and of reasons. More is a column of ids under the wrong heading.
+UNKNOWN = "unknown"  # The source, or the group, of rows that name none.
+MAX_NAMES = 1000  # Of attack types, sources, groups and reasons. More is a column of ids under the wrong heading.
 
+_DETAILS = ("attack_types", "subjects", "videos", "sources", "groups", "reasons")
 _JUDGED_KEYS = (
     *("num_live", "num_attack", "num_rejected", "num_missed"),
     *("accuracy", "apcer", "apcer_max", "bpcer", "acer", "acer_max", "auc", "eer"),
@@ -35,6 +36,7 @@ def compute_metrics(
     subjects: ArrayLike | None = None,
     videos: ArrayLike | None = None,
     sources: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     reasons: ArrayLike | None = None,
     intervals: bool = True,
 ) -> Metrics:
@@ -49,14 +51,14 @@ def compute_metrics(
         subjects: Presentations of one subject are resampled together.
         videos: The same, for presentations with no subject.
         sources: Each source gets its own figures, under `by_source`.
+        groups: Each group gets its own figures, under `by_group`, and `disparity` sets the worst against the best.
         reasons: Why a presentation was refused. It is then turned away at any threshold, and its score is not read.
         intervals: False leaves `intervals` None, which is quicker.
     """
     if threshold is not None and not math.isfinite(threshold):
         raise SettingsError(f"The threshold is {threshold}. Give a finite number.")
-    rows = _rows(
-        labels, scores, attack_types=attack_types, subjects=subjects, videos=videos, sources=sources, reasons=reasons
-    )
+    details = {"attack_types": attack_types, "subjects": subjects, "videos": videos, "sources": sources}
+    rows = prepare_rows(labels, scores, **details, groups=groups, reasons=reasons)
 
     def measure(part: pd.DataFrame, with_intervals: bool) -> Metrics:
         figures = {"threshold": None if threshold is None else float(threshold), "threshold_source": threshold_source}
@@ -72,10 +74,15 @@ def compute_metrics(
         apart = {"refusals": _refusals(part[refused], gate), "judged": {key: judged[key] for key in _JUDGED_KEYS}}
         return gate | apart | {"by_source": {}}
 
-    known = (rows["source"] != "").any()
-    names = rows["source"].astype(str).replace("", UNKNOWN_SOURCE)
-    by_source = {name: summarise(part) for name, part in rows.groupby(names)} if known else {}
-    return {"format_version": FORMAT_VERSION} | summarise(rows) | {"by_source": by_source}
+    def summarise_by(column: str) -> dict[str, Metrics]:
+        known = (rows[column] != "").any()
+        names = rows[column].map(lambda name: name or UNKNOWN).astype(str) if known else None
+        return {name: summarise(part) for name, part in rows.groupby(names)} if known else {}
+
+    metrics = {"format_version": FORMAT_VERSION} | summarise(rows) | {"by_source": summarise_by("source")}
+    if groups is not None:
+        metrics |= {"by_group": summarise_by("group"), "disparity": _disparity(rows, threshold, intervals)}
+    return metrics
 
 
 def auc(is_attack: ArrayLike, scores: ArrayLike) -> float | None:
@@ -109,6 +116,33 @@ def _refusals(refused: pd.DataFrame, totals: Metrics) -> Metrics:
     return counts | rates | {"by_reason": {name: _counts(part) for name, part in refused.groupby("reason")}}
 
 
+def _disparity(rows: pd.DataFrame, threshold: float | None, with_intervals: bool) -> Metrics:
+    named = rows[~rows["group"].isin(["", UNKNOWN])]
+    classes = {"bpcer": named[~named["is_attack"]], "apcer": named[named["is_attack"]]}
+    return {
+        key: None if threshold is None else _worst_against_best(members, threshold, with_intervals)
+        for key, members in classes.items()
+    }
+
+
+def _worst_against_best(rows: pd.DataFrame, threshold: float, with_intervals: bool) -> Metrics | None:
+    """Among the groups of one class. A ratio, or an end of its interval, is None where it would divide by 0."""
+    wrong, units = ((rows["score"] > threshold) != rows["is_attack"]).to_numpy(), rows["unit"].to_numpy()
+    groups = rows.groupby("group").indices
+    if len(groups) < 2:
+        return None
+    rates = {name: float(wrong[members].mean()) for name, members in groups.items()}
+    best, *_, worst = sorted(rates, key=lambda name: (rates[name], name))
+    interval = None
+    if with_intervals:
+        # Picked from many, the worst and the best differ by chance alone. So all the groups' intervals must hold.
+        ends = (rate_interval(wrong[members], units[members], one_of=len(groups)) for members in groups.values())
+        lows, highs = zip(*ends, strict=True)
+        interval = [max(1.0, max(lows) / min(highs)), max(highs) / min(lows) if min(lows) else None]
+    ratio = rates[worst] / rates[best] if rates[best] else None
+    return {"worst": worst, "best": best, "ratio": ratio, "interval": interval}
+
+
 def _bpcer_at_worst_apcer(rows: pd.DataFrame) -> dict[str, float]:
     """The lowest BPCER at which no type's APCER exceeds each of the fixed rates."""
     live = rows.loc[~rows["is_attack"], "score"]
@@ -127,7 +161,7 @@ def _tpr_at_fpr(curve: ErrorCurve, rate: float) -> float | None:
 
 
 def _ranking_figures(rows: pd.DataFrame, with_intervals: bool) -> tuple[Metrics, Metrics]:
-    is_attack, scores, groups = (rows[name].to_numpy() for name in ("is_attack", "score", "group"))
+    is_attack, scores, units = (rows[name].to_numpy() for name in ("is_attack", "score", "unit"))
     curve = two_class_curve(is_attack, scores, rows["reason"] != "")
     figures: Metrics = {
         "auc": curve and curve.auc(),
@@ -139,12 +173,12 @@ def _ranking_figures(rows: pd.DataFrame, with_intervals: bool) -> tuple[Metrics,
     if curve is None or not with_intervals:
         return figures, {"auc": None, "eer": None}
     wrong = (scores > curve.thresholds[curve.equal_error_index()]) != is_attack
-    both = [rate_interval(wrong[members], groups[members]) for members in (is_attack, ~is_attack)]
-    return figures, {"auc": auc_interval(is_attack, scores, groups), "eer": mean_interval(*both)}
+    both = [rate_interval(wrong[members], units[members]) for members in (is_attack, ~is_attack)]
+    return figures, {"auc": auc_interval(is_attack, scores, units), "eer": mean_interval(*both)}
 
 
 def _decision_figures(rows: pd.DataFrame, threshold: float | None, with_intervals: bool) -> tuple[Metrics, Metrics]:
-    is_attack, scores, groups = (rows[name].to_numpy() for name in ("is_attack", "score", "group"))
+    is_attack, scores, units = (rows[name].to_numpy() for name in ("is_attack", "score", "unit"))
     wrong = None if threshold is None else (scores > threshold) != is_attack
     attacks, live = np.flatnonzero(is_attack), np.flatnonzero(~is_attack)
     types = {name: attacks[places] for name, places in sorted(rows.iloc[attacks].groupby("type").indices.items())}
@@ -158,7 +192,7 @@ def _decision_figures(rows: pd.DataFrame, threshold: float | None, with_interval
     def interval(members: np.ndarray) -> list[float] | None:
         if wrong is None or not members.size or not with_intervals:
             return None
-        return rate_interval(wrong[members], groups[members])
+        return rate_interval(wrong[members], units[members])
 
     figures: Metrics = {"accuracy": None, "apcer": rate(attacks), "apcer_max": None, "bpcer": rate(live)}
     bounds: Metrics = {"accuracy": None, "apcer": interval(attacks), "apcer_max": None, "bpcer": interval(live)}
@@ -167,7 +201,7 @@ def _decision_figures(rows: pd.DataFrame, threshold: float | None, with_interval
     if wrong is not None and wrong.size:
         figures["accuracy"] = float((~wrong).mean())
         figures["apcer_max"] = max(figures["apcer_by_type"].values(), default=None)
-        bounds["accuracy"] = rate_interval(~wrong, groups) if with_intervals else None
+        bounds["accuracy"] = rate_interval(~wrong, units) if with_intervals else None
     if bounds["apcer"]:
         bounds["apcer_max"] = [max(ends) for ends in zip(*bounds["apcer_by_type"].values(), strict=True)]
     for name, attack_rate in (("acer", "apcer"), ("acer_max", "apcer_max"), ("hter", "apcer")):
@@ -183,9 +217,11 @@ def _decision_figures(rows: pd.DataFrame, threshold: float | None, with_interval
     return figures | counts, bounds
 
 
-def _rows(labels: ArrayLike, scores: ArrayLike, **details: ArrayLike | None) -> pd.DataFrame:
+def prepare_rows(labels: ArrayLike, scores: ArrayLike, **details: ArrayLike | None) -> pd.DataFrame:
+    """Check the columns that `compute_metrics` takes, and number the units that are resampled."""
     values = np.atleast_1d(np.asarray(scores, dtype=np.float64))
-    text = {name: _text(name, column, len(values)) for name, column in {"labels": labels, **details}.items()}
+    given = dict.fromkeys(_DETAILS) | details | {"labels": labels}
+    text = {name: _text(name, column, len(values)) for name, column in given.items()}
     refused = (text["reasons"] != "").to_numpy()
     # A refusal ranks above every score and threshold.
     values = np.where(refused, np.inf, finite_scores(np.where(refused, 0, values) if values.ndim == 1 else values))
@@ -197,16 +233,17 @@ def _rows(labels: ArrayLike, scores: ArrayLike, **details: ArrayLike | None) -> 
     has_subject = (text["subjects"] != "").to_numpy()
     has_video = (text["videos"] != "").to_numpy() & ~has_subject
     # Three ranges of numbers that cannot meet: subjects, videos, and rows that stand alone.
-    group = np.select(
+    unit = np.select(
         [has_subject, has_video],
         [text["subjects"].factorize()[0], text["videos"].factorize()[0] + len(values)],
         np.arange(len(values)) + 2 * len(values),
     )
-    columns = {"is_attack": is_attack, "score": values, "group": group, "subject": has_subject, "video": has_video}
+    columns = {"is_attack": is_attack, "score": values, "unit": unit, "subject": has_subject, "video": has_video}
     names = {
-        "type": _few("attack types", types.where(is_attack, "")),
-        "source": _few("sources", text["sources"]),
-        "reason": _few("reasons", text["reasons"]),
+        "type": few_names("attack types", types.where(is_attack, "")),
+        "source": few_names("sources", text["sources"]),
+        "group": few_names("groups", text["groups"]),
+        "reason": few_names("reasons", text["reasons"]),
     }
     return pd.DataFrame(columns | names)
 
@@ -220,7 +257,8 @@ def _text(name: str, column: ArrayLike | None, length: int) -> pd.Series:
     return text
 
 
-def _few(what: str, names: pd.Series) -> pd.Series:
+def few_names(what: str, names: pd.Series) -> pd.Series:
+    """Return names as categories, and refuse more than `MAX_NAMES`."""
     categories = names.astype("category")
     if (count := (categories.cat.categories != "").sum()) > MAX_NAMES:
         raise DataError(f"There are {count:,} {what}, and the limit is {MAX_NAMES:,}. Does that column hold ids?")

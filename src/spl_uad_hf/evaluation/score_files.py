@@ -1,25 +1,17 @@
-"""Score files: read any detector's, and write an evaluation's, so that a folder never holds a mix of two runs."""
+"""Score files: read any detector's, and write an evaluation's."""
 
-import hashlib
-import json
-import tempfile
 import unicodedata
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 
 from spl_uad_hf.data.listing import Entry, Listing, label_entries
 from spl_uad_hf.data.tables import column_name, read_table
-from spl_uad_hf.errors import DataError, SettingsError
-from spl_uad_hf.evaluation.metrics import Metrics
-from spl_uad_hf.hub.folder import mark_private
+from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import FAMILIES
-from spl_uad_hf.storage import atomic_file, output_path
-from spl_uad_hf.text import FORMULA_START
+from spl_uad_hf.text import FORMULA_START, spreadsheet_cell
 
 SCORE_COLUMN = "attack_score"
 REASON_COLUMN = "reason"
@@ -33,21 +25,20 @@ _REFUSED_SCORE = 1.0
 _NOTHING = ("", "-", "none", "null", "nan", "na", "n/a", "#n/a", "<na>")
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"
-SCORES_FILE = "scores.csv"
-METRICS_FILE = "metrics.json"
-REPORT_FILE = "report.html"
-_FILES = (SCORES_FILE, METRICS_FILE, REPORT_FILE)
-# Lists the contents that an evaluation wrote, which alone the next one may replace.
-_DIGESTS_FILE = ".digests.json"
 
 
-def read_scores(path: str | Path, *, score_column: str = SCORE_COLUMN, live_label: str | None = None) -> pd.DataFrame:
+def read_scores(
+    path: str | Path, *, score_column: str = SCORE_COLUMN, live_label: str | None = None, group_by: str | None = None
+) -> pd.DataFrame:
     """Return `label` (one of `LABELS`), `attack_score`, `TEXT_COLUMNS` and `reason`, indexed by line number.
 
-    A row with a reason was refused, and its score may be NaN.
+    A row with a reason was refused, and its score may be NaN. The column `group_by` is kept too.
     """
     score_column = column_name(score_column)
-    table = read_table(path, ("label", score_column), (*TEXT_COLUMNS, REASON_COLUMN))
+    grouped = [column_name(group_by)] if group_by else []
+    table = read_table(path, ("label", score_column), (*TEXT_COLUMNS, REASON_COLUMN, *grouped))
+    if absent := [name for name in grouped if name not in table]:
+        raise DataError(f"{path} has no column {absent[0]!r} for --group_by, only {list(table.columns)[:20]}.")
     labels, implied_types = _labels(table["label"], Path(path), live_label)
     reasons = _unescape(table.get(REASON_COLUMN, pd.Series("", table.index)))
     reasons = reasons.mask(reasons.str.lower().isin(_NOTHING), "")
@@ -57,6 +48,7 @@ def read_scores(path: str | Path, *, score_column: str = SCORE_COLUMN, live_labe
         scores[name] = _unescape(table[name]) if name in table else ""
     scores["attack_type"] = scores["attack_type"].where(scores["attack_type"] != "", implied_types)
     scores[REASON_COLUMN] = reasons.str.lower()
+    scores = scores.assign(**{name: unify_spelling(_unescape(table[name])) for name in grouped if name not in scores})
     # Another detector's column of that name may explain every verdict, or say "ok".
     unclear = has_score & (scores[SCORE_COLUMN] != _REFUSED_SCORE) & ~scores[REASON_COLUMN].isin(["", *_OUR_REASONS])
     if unclear.any():
@@ -73,24 +65,26 @@ def is_refused(scores: pd.DataFrame) -> pd.Series:
 
 
 def unify_names(scores: pd.DataFrame) -> pd.DataFrame:
-    """Spell attack types and sources that differ only in case or Unicode form as most of their rows do."""
+    """Give each attack type and each source one spelling."""
+    return scores.assign(**{name: unify_spelling(scores[name]) for name in ("attack_type", "source")})
 
-    def unify(names: pd.Series) -> pd.Series:
-        usual: dict[str, str] = {}
-        spellings = {
-            name: usual.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
-            for name in names.value_counts().index
-        }
-        return names.map(spellings) if len(usual) < len(spellings) else names
 
-    return scores.assign(attack_type=unify(scores["attack_type"]), source=unify(scores["source"]))
+def unify_spelling(names: pd.Series) -> pd.Series:
+    """Spell names that differ only in case or Unicode form as most of their rows do."""
+    usual: dict[str, str] = {}
+    spellings = {
+        name: usual.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        for name in names.value_counts().index
+    }
+    return names.map(spellings) if len(usual) < len(spellings) else names
 
 
 def write_scores(scores: pd.DataFrame, path: Path) -> None:
     """Write a CSV that `read_scores` reads back exactly, and in which a spreadsheet finds no formula."""
-    text = [name for name in (*TEXT_COLUMNS, REASON_COLUMN) if name in scores]
-    escaped = {name: scores[name].str.replace(f"^({FORMULA_START})", r"'\1", regex=True) for name in text}
-    scores.assign(**escaped).to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
+    text = scores.select_dtypes(exclude=["number", "bool"])
+    escaped = {name: text[name].str.replace(f"^({FORMULA_START})", r"'\1", regex=True) for name in text}
+    header = [spreadsheet_cell(name) for name in scores]
+    scores.assign(**escaped).to_csv(path, header=header, index=False, encoding="utf-8", lineterminator="\n")
 
 
 def require_videos(names: Iterable[str | None]) -> None:
@@ -99,10 +93,11 @@ def require_videos(names: Iterable[str | None]) -> None:
         raise DataError("--per_video needs a `video` column that names each frame's recording, and there is none.")
 
 
-def average_by_video(scores: pd.DataFrame) -> pd.DataFrame:
+def average_by_video(scores: pd.DataFrame, group_by: str | None = None) -> pd.DataFrame:
     """Return one row a recording: its first judged frame's, with the mean of the judged frames' scores.
 
-    A recording of which under half was judged is refused. A row with no video stands alone.
+    A recording of which under half was judged is refused. A row with no video stands alone. A recording whose
+    frames differ in the column `group_by` is in no group.
     """
     require_videos(scores["video"])
     # Datasets reuse a name such as 000_003 under each attack type, source and subject.
@@ -119,6 +114,8 @@ def average_by_video(scores: pd.DataFrame) -> pd.DataFrame:
     means.loc[too_few, SCORE_COLUMN] = _REFUSED_SCORE
     if REASON_COLUMN in scores:
         means[REASON_COLUMN] = scores[REASON_COLUMN].mask(too_few & judged, _TOO_FEW_FRAMES)
+    if group_by and group_by not in means:
+        means[group_by] = scores[group_by].where(scores[group_by].groupby(recording).transform("nunique") == 1, "")
     return scores.assign(**means).loc[judged.groupby(recording).idxmax()]
 
 
@@ -152,54 +149,3 @@ def _numbers(cells: pd.Series, path: str | Path) -> pd.Series:
 
 def _unescape(cells: pd.Series) -> pd.Series:
     return cells.mask(cells.str.match(f"'{FORMULA_START}"), cells.str.slice(1))
-
-
-def check_output_dir(folder: str | Path) -> Path:
-    """Return the folder's path. Refuse it if the results would replace anything but an evaluation's unedited files."""
-    folder = output_path(folder)
-    if folder.exists() and not folder.is_dir():
-        raise SettingsError(f"{folder} is a file. Give a folder as --output_dir.")
-    ours = _recorded_digests(folder)
-    for path in (folder / name for name in _FILES):
-        if path.exists() and not (path.is_file() and _digest(path) in ours):
-            raise SettingsError(
-                f"{path} exists, and is not on record as an evaluation's unedited file. "
-                "Move it, or choose another --output_dir."
-            )
-    return folder
-
-
-def write_results(folder: Path, scores: pd.DataFrame, metrics: Metrics, report: str) -> None:
-    """Write the three files, in place of those of an earlier evaluation."""
-    folder = output_path(folder)
-    lock = Path(tempfile.gettempdir(), f"spl-uad-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]}.lock")
-    with FileLock(lock), ExitStack() as stack:
-        check_output_dir(folder)
-        paths = {name: stack.enter_context(atomic_file(folder / name)) for name in _FILES}
-        write_scores(scores, paths[SCORES_FILE])
-        paths[METRICS_FILE].write_text(to_json(metrics) + "\n", encoding="utf-8")
-        paths[REPORT_FILE].write_text(report, encoding="utf-8")
-        mark_private(folder, *_FILES, _DIGESTS_FILE)
-        # Old files go only once every new one is whole. Both are on record, so that a kill here blocks no later run.
-        old = [folder / name for name in _FILES if (folder / name).exists()]
-        with atomic_file(folder / _DIGESTS_FILE) as partial:
-            partial.write_text(json.dumps(sorted(map(_digest, [*old, *paths.values()]))), encoding="utf-8")
-        for path in old:
-            path.unlink()
-
-
-def to_json(metrics: Metrics) -> str:
-    """The text of `metrics.json`."""
-    return json.dumps(metrics, indent=2, allow_nan=False)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _recorded_digests(folder: Path) -> set[str]:
-    try:
-        return set(json.loads((folder / _DIGESTS_FILE).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return set()

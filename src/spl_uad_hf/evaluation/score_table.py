@@ -9,9 +9,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from spl_uad_hf.data.columns import other_columns
+from spl_uad_hf.data.tables import column_name
 from spl_uad_hf.errors import DataError
-from spl_uad_hf.evaluation.metrics import Metrics
-from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, REASON_COLUMN, SCORE_COLUMN, TEXT_COLUMNS, unify_names
+from spl_uad_hf.evaluation.metrics import Metrics, few_names
+from spl_uad_hf.evaluation.score_files import (
+    BRANCH_COLUMNS,
+    REASON_COLUMN,
+    SCORE_COLUMN,
+    TEXT_COLUMNS,
+    unify_names,
+    unify_spelling,
+)
 from spl_uad_hf.fusion import Fusion, sigmoid
 from spl_uad_hf.labels import FAMILIES, LABELS, LIVE
 from spl_uad_hf.text import plain_text
@@ -23,6 +32,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _FAILURES_TO_LOG = 10
+_LISTED = ("path", "label", *TEXT_COLUMNS[1:])
+_MEASURED = (SCORE_COLUMN, *BRANCH_COLUMNS, "face_found", REASON_COLUMN)
 
 
 @dataclass(frozen=True)
@@ -38,8 +49,10 @@ class ScoreTable:
     failures: pd.DataFrame
 
     @classmethod
-    def build(cls, dataset: "Dataset", results: Sequence[Presentation | str], fusion: Fusion) -> Self:
-        """Fuse the results of `score_rows`. Raises `DataError` if no row could be judged."""
+    def build(
+        cls, dataset: "Dataset", results: Sequence[Presentation | str], fusion: Fusion, groups: pd.Series | None = None
+    ) -> Self:
+        """Fuse the results of `score_rows`, beside those of `read_groups`. Raises `DataError` if none was judged."""
         rows = dataset.select_columns([*TEXT_COLUMNS, "label"]).to_pandas()
         rows["label"] = rows["label"].map(dict(enumerate(LABELS)))
         rows["error"] = [result if isinstance(result, str) else "the model gave no finite score" for result in results]
@@ -56,6 +69,8 @@ class ScoreTable:
             raise DataError(f"No file could be judged. The first is {rows['path'][0]}: {rows['error'][0]}.")
         columns = ["path", "label", SCORE_COLUMN, "attack_type", "subject", "video", "source", *BRANCH_COLUMNS]
         scores = unify_names(rows.loc[judged, [*columns, "face_found", REASON_COLUMN]])
+        if groups is not None and groups.name not in scores:
+            scores[groups.name] = groups
         return cls(scores, rows.loc[~judged, ["path", "label", "error"]])
 
     def log_failures(self) -> None:
@@ -70,6 +85,17 @@ class ScoreTable:
             "no_face": _by_class(self.scores.loc[self.scores[REASON_COLUMN] != "", "label"]),
             "files": self.failures.to_dict("records"),
         }
+
+
+def read_groups(dataset: "Dataset", column: str) -> pd.Series:
+    """Return a column of the manifest, under the name that it gets in `scores.csv`."""
+    name = column_name(column)
+    table = dataset.select_columns([name]).to_pandas() if name in _LISTED else other_columns(dataset)
+    if name not in table:
+        raise DataError(f"The data has no column {name!r} for --group_by, only {[*_LISTED, *table][:30]}.")
+    groups = unify_spelling(table[name].astype(str).fillna("").map(plain_text))
+    few_names("groups", groups)
+    return groups.rename(f"listed_{name}" if name in _MEASURED else name)
 
 
 def describe_problems(metrics: Metrics) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from spl_uad_hf.evaluation.intervals import Interval
-from spl_uad_hf.evaluation.metrics import FIXED_RATES, Metrics
+from spl_uad_hf.evaluation.metrics import FIXED_RATES, UNKNOWN, Metrics
 from spl_uad_hf.labels import LIVE
 
 Table = list[list[str]]  # The headings, then rows of a name and figures.
@@ -158,6 +158,52 @@ def live_rates(metrics: Metrics) -> list[Rate]:
         if part["num_live"]
     ]
     return _worst_first(rates)
+
+
+def group_rates(metrics: Metrics, key: str) -> list[Rate]:
+    """Each group's `bpcer` or pooled `apcer`, the worst first. Rows that name no group come last."""
+    errors, total = {"bpcer": ("num_rejected", "num_live"), "apcer": ("num_missed", "num_attack")}[key]
+    parts = metrics.get("by_group", {}).items()
+    rates = [_rate(part, key, name, "", part[errors], part[total]) for name, part in parts if part[key] is not None]
+    return sorted(_worst_first(rates), key=lambda rate: rate.name == UNKNOWN)
+
+
+def group_table(metrics: Metrics) -> Table:
+    """The figures that need both classes, for each group that has both. Empty where no named group does."""
+    keys = {"eer": "EER, pooled", "auc": "AUC, pooled"}
+    parts = {name: part for name, part in metrics.get("by_group", {}).items() if part["auc"] is not None}
+    rates = {name: [_rate(part, key, name, "") for key in keys] for name, part in parts.items()}
+    rows = [
+        [name, *(text for rate in own for text in (rate.value_text, rate.interval_text))]
+        for name, own in rates.items()
+    ]
+    headings = [text for heading in keys.values() for text in (heading, "95% interval")]
+    return [[metrics["group_by"], *headings], *rows] if set(parts) - {UNKNOWN} else []
+
+
+def describe_disparity(metrics: Metrics, key: str) -> str:
+    """The worst group's `bpcer` or `apcer` against the best's, and whether chance could explain it."""
+    if not (disparity := metrics["disparity"][key]):
+        return ""
+    worst, best = (metrics["by_group"][disparity[end]][key] for end in ("worst", "best"))
+    if worst == best:
+        return f"Every group's {key.upper()} is {percent(worst)}."
+    ratio = f"is {disparity['ratio']:.2f} times the best" if best else "has no ratio to the best"
+    ends = f"({disparity['worst']}, {percent(worst)})", f"({disparity['best']}, {percent(best)})"
+    sentence = f"The worst {key.upper()} {ends[0]} {ratio} {ends[1]}."
+    if not disparity["interval"]:
+        return sentence
+    low, high = disparity["interval"]
+    finding = "The groups differ by more than chance" if low > 1 else "This much data cannot tell that from chance"
+    span = f"{low:.2f} to {high:,.2f}" if high else f"{low:.2f} or more"
+    return f"{sentence} {finding}: the ratio's 95% interval is {span}."
+
+
+def describe_missing_groups(metrics: Metrics) -> str:
+    """Say so where `--group_by` found nothing to compare."""
+    if len(set(metrics["by_group"]) - {UNKNOWN}) > 1:
+        return ""
+    return f"These rows hold fewer than two values of {metrics['group_by']}, so there is nothing to compare."
 
 
 def _worst_first(rates: list[Rate]) -> list[Rate]:

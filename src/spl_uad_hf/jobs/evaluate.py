@@ -14,8 +14,9 @@ from spl_uad_hf.data.rows import examined_stills
 from spl_uad_hf.evaluation.measuring import measure_table
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.evaluation.report import render_report
-from spl_uad_hf.evaluation.score_files import average_by_video, check_output_dir, require_videos, write_results
-from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems
+from spl_uad_hf.evaluation.results import EVALUATION, write_results
+from spl_uad_hf.evaluation.score_files import average_by_video, require_videos
+from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems, read_groups
 from spl_uad_hf.fusion import THRESHOLD
 from spl_uad_hf.hub.folder import ROLES, STARTER, read_seen
 from spl_uad_hf.inference.runtimes import Model, Runtime, folder_of, open_runtime
@@ -35,6 +36,7 @@ def evaluate_model(
     split: str | None = None,
     options: DataOptions | None = None,
     per_video: bool = False,
+    group_by: str | None = None,
     embed_faces: bool = False,
     batch_size: int = 16,
     revision: str | None = None,
@@ -50,19 +52,24 @@ def evaluate_model(
         split: By default `test`, or everything where the data has no splits. "all" takes every split.
         options: How to read the data.
         per_video: Average the rows of each recording, and count it once.
+        group_by: A column of the manifest. Each of its values gets its own rates, and `scores.csv` keeps it.
         embed_faces: Show the faces of the worst mistakes in the report.
     """
-    output_dir, folder = check_output_dir(Path(output_dir)), folder_of(model, revision)
+    output_dir, folder = EVALUATION.check(output_dir), folder_of(model, revision)
     runtime = open_runtime(folder or model, device=device, dtype=dtype)
     seen = (read_seen(folder) if folder else None) or {}
     dataset = load_split(data, split, (options or DataOptions()).for_model(folder))
     if per_video:
         require_videos(dataset["video"])
+    groups = read_groups(dataset, group_by) if group_by else None
+    group_by = None if groups is None else str(groups.name)
 
     results = score_rows(runtime, dataset, batch_size=batch_size)
-    table = ScoreTable.build(dataset, results, runtime.fusion)
-    presentations = average_by_video(table.scores) if per_video else table.scores
-    metrics = measure_table(presentations, threshold=THRESHOLD, threshold_source=runtime.fusion.threshold_source)
+    table = ScoreTable.build(dataset, results, runtime.fusion, groups)
+    presentations = average_by_video(table.scores, group_by) if per_video else table.scores
+    metrics = measure_table(
+        presentations, threshold=THRESHOLD, threshold_source=runtime.fusion.threshold_source, group_by=group_by
+    )
     digests = dataset["digest"][:]
     overlap = {role: sum(digest in seen[role] for digest in digests) if role in seen else None for role in ROLES}
     metrics |= {"failures": table.count_failures(), "overlap": overlap}
