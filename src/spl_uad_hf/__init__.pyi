@@ -7,6 +7,8 @@ from .inference.detector import Detector as Detector
 from .inference.prediction import Prediction as Prediction
 from .jobs.calibrate import calibrate_model as calibrate_model
 from .jobs.evaluate import evaluate_model as evaluate_model
+from .media.attempts import AttemptLimits as AttemptLimits
+from .media.attempts import read_frame as read_frame
 from .model.auto import SPLAdapterConfig as SPLAdapterConfig
 from .model.auto import SPLUADConfig as SPLUADConfig
 from .model.auto import SPLUADImageProcessor as SPLUADImageProcessor

@@ -13,6 +13,10 @@ class MediaError(SPLUADError):
     """A picture, a video or a box cannot be used."""
 
 
+class LimitError(MediaError):
+    """An input is larger or longer than a stated limit."""
+
+
 class NoFaceError(MediaError):
     """A picture holds no face that can be judged. `reason` is that of `predict`."""
 

@@ -13,6 +13,8 @@ from spl_uad_hf.media.quality import Reason
 
 VideoScore = Literal["mean", "max"]
 
+MIN_GOOD_FRAMES = 3  # Of an attempt.
+
 
 class ScoredFrame(NamedTuple):
     """A picture, or a sampled frame of a clip.
@@ -25,6 +27,7 @@ class ScoredFrame(NamedTuple):
         repeats: At how many sample times it shows.
         sharpness: That of its first judged face.
         is_blank: It shows nothing, so it hides no attack.
+        is_followed: It was not searched for further faces, so it is not for a matcher.
     """
 
     boxes: list[Box]
@@ -34,6 +37,7 @@ class ScoredFrame(NamedTuple):
     repeats: int = 1
     sharpness: float = 0
     is_blank: bool = False
+    is_followed: bool = False
 
 
 class Presentation(NamedTuple):
@@ -77,9 +81,53 @@ class Presentation(NamedTuple):
         """Return the reason for `no_face`. An attack in what was judged outweighs whatever was not."""
         return self.reason if self.reason and self.log_odds(fusion, video_score) <= 0 else None
 
+    @property
+    def has_best_frame(self) -> bool:
+        """Whether a live verdict names a frame. In a file of pictures, all are live."""
+        return self.per_second > 1
+
     def _in_time(self, values: list[bool] | NDArray[np.float64]) -> NDArray[np.float64]:
         return np.repeat(values, [frame.repeats for frame in self.frames])
 
     def _seconds(self, values: list[bool] | NDArray[np.float64]) -> NDArray[np.float64]:
         samples = self._in_time(values)
         return np.lib.stride_tricks.sliding_window_view(samples, min(self.per_second, len(samples)))
+
+
+class Attempt(Presentation):
+    """A clip that stands for one try at a login."""
+
+    @property
+    def reason(self) -> Reason | None:
+        return "too_few_frames" if 0 < self._num_good < MIN_GOOD_FRAMES else super().reason
+
+    @property
+    def _num_good(self) -> int:
+        return sum(not frame.reason for frame in self.frames)
+
+
+class Burst(Attempt):
+    """An attempt whose frames have no times, so that their shares decide."""
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why it cannot be live: too few frames are good, or a third hold a further face that was not judged."""
+        reasons = Counter(frame.reason for frame in self.frames if frame.reason)
+        if reasons and not self._num_good:
+            return reasons.most_common(1)[0][0]
+        beside = [frame.reason for frame in self.frames if frame.reason and frame.boxes]
+        if beside and 3 * len(beside) >= self._num_good + len(beside):
+            return beside[0]
+        return "too_few_frames" if self._num_good < max(MIN_GOOD_FRAMES, len(self.frames) / 2) else None
+
+    def log_odds(self, fusion: Fusion, video_score: VideoScore = "mean") -> float:
+        """Those that a third of the judged frames reach. Unlike a mean, no one frame can pull them either way."""
+        worst = self.frame_log_odds(fusion)
+        if video_score == "max" or np.isnan(worst).any():
+            return float(worst.max(initial=-np.inf))
+        ranked = np.sort(worst[worst > -np.inf])
+        return float(ranked[-math.ceil(len(ranked) / 3)]) if len(ranked) else -math.inf
+
+    @property
+    def has_best_frame(self) -> bool:
+        return True

@@ -85,7 +85,7 @@ def test_many_inputs_and_a_video_score_as_in_torch(exports, trained_model, tmp_p
         Detector.from_pretrained(exports["fp32"]),
         Detector.from_pretrained(trained_model).predict(inputs),
     )
-    assert expected[-1].frames_judged > 1
+    assert (expected[-1].frames_judged > 1, expected[-1].model_id) == (True, graph.model_id)
     for rows in (graph.predict(inputs), graph.stream(iter(inputs)), map(graph.predict, inputs)):
         assert [(row.verdict, row.frames_judged, row.attack_score) for row in rows] == [
             (row.verdict, row.frames_judged, pytest.approx(row.attack_score, abs=1e-4)) for row in expected

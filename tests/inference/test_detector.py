@@ -3,6 +3,7 @@ import csv
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import cv2
 import datasets
@@ -15,7 +16,7 @@ from spl_uad_hf import Detector, SPLUADModel, evaluate_model
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.fusion import Fusion
-from tests.inference.colour_model import BLANK, FACE, TintRuntime
+from tests.inference.colour_model import BLANK, CALIBRATED, FACE, TintRuntime
 from tests.inference.colour_model import GREEN_FACE as GREEN
 from tests.inference.colour_model import RED_FACE as RED
 
@@ -84,6 +85,29 @@ def test_base64_text_gets_a_short_message(detector):
 def test_a_stream_of_one_path_is_one_row(detector, tmp_path):
     (row,) = detector.stream(str(write_video(tmp_path / "clip.avi", [FACE] * 2)))
     assert row.is_live
+
+
+def test_a_stream_answers_each_frame_before_it_asks_for_the_next(detector):
+    events = []
+
+    def camera():
+        for picture in (FACE, RED, BLANK):
+            events.append("frame")
+            yield picture
+
+    events.extend(row.verdict for row in detector.stream(camera()))
+    assert events == ["frame", "live", "frame", "attack", "frame", "no_face"]
+
+
+def test_every_row_names_the_model(detector):
+    rows = [*detector.predict([FACE, RED, BLANK, b"junk"]), detector.predict_attempt([FACE] * 3)]
+    assert {row.to_dict()["model_id"] for row in rows} == {Detector(TintRuntime()).model_id}
+    assert [row.face_detector for row in rows] == [detector.finder.name] * 3 + [None, detector.finder.name]
+
+
+@pytest.mark.parametrize("change", [{"offset": 0.01}, {"weights_digest": "other"}, {"branches": ("digital",)}])
+def test_other_weights_or_another_threshold_give_another_id(detector, change):
+    assert Detector(TintRuntime(replace(CALIBRATED, **change))).model_id != detector.model_id
 
 
 def test_what_came_before_a_callers_error_is_judged(detector):

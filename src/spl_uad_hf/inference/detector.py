@@ -1,27 +1,29 @@
-"""`Detector`: verdicts on pictures and videos."""
+"""`Detector`: verdicts on pictures, videos and attempts."""
 
+import hashlib
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import astuple, replace
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Self, get_args, overload
 
 import numpy as np
-from PIL import Image
 
 from spl_uad_hf.errors import SettingsError
-from spl_uad_hf.hub.folder import STARTER
+from spl_uad_hf.hub.export import EXPORT_KEY
+from spl_uad_hf.hub.folder import STARTER, read_config, read_record
 from spl_uad_hf.inference.prediction import Prediction, Predictions, decide
 from spl_uad_hf.inference.runtimes import Model, Runtime, open_runtime
 from spl_uad_hf.inference.scoring import Prepared, Result, Stills, prepare, score_input, score_stream
+from spl_uad_hf.media.attempts import DEFAULT_LIMITS, AttemptLimits, examine_attempt
 from spl_uad_hf.media.boxes import BoxFormat
 from spl_uad_hf.media.faces import FaceFinder
 from spl_uad_hf.media.files import is_base64
 from spl_uad_hf.media.gate import ChannelOrder, Framing, examine_input
-from spl_uad_hf.media.pictures import PictureSource
+from spl_uad_hf.media.pictures import PictureSource, as_many, is_one, undecoded
 from spl_uad_hf.media.videos import DEFAULT_FRAMES
-from spl_uad_hf.verdicts import VideoScore
+from spl_uad_hf.verdicts import Attempt, Burst, VideoScore
 
 if TYPE_CHECKING:
     from spl_uad_hf.model.modeling import SPLUADModel
@@ -37,8 +39,12 @@ class Detector:
         runtime: A calibrated `SPLUADModel`, or what `from_pretrained` opens.
         face_detector: "yunet", "haar", or the path of a YuNet file. By default, YuNet where it can be had.
         num_frames: The fewest frames of a video to judge. A longer one gives three a second.
-        video_score: With "mean", an attack that lasts a second decides a video. With "max", any one frame does.
+        video_score: With "mean", an attack that lasts a second decides a video, and a third of the frames a burst.
+            With "max", any one frame does.
         batch_size: How many faces go through torch at once.
+
+    Attributes:
+        model_id: A short digest of the weights, the threshold, the branches and the quality limits. Each row has it.
     """
 
     def __init__(
@@ -56,6 +62,7 @@ class Detector:
             raise SettingsError(f"num_frames is {num_frames} and batch_size {batch_size}. Give 1 or more for each.")
         self.runtime: Runtime = runtime if hasattr(runtime, "branch_logits") else open_runtime(runtime)  # type: ignore[arg-type]
         self.runtime.fusion.require_calibration()
+        self.model_id = _identify(self.runtime)
         self.finder = FaceFinder(face_detector, getattr(self.runtime, "folder", None))
         self.num_frames, self.video_score, self.batch_size = num_frames, video_score, batch_size
 
@@ -104,13 +111,36 @@ class Detector:
             channel_order: That of arrays. OpenCV's are "bgr".
         """
         framing = Framing(None, cropped, box_format, channel_order)
-        if _is_one(inputs):
+        if is_one(inputs):
             is_listed = isinstance(boxes, list | tuple) and len(boxes) == 1
-            stills = self._examine(inputs, replace(framing, box=boxes[0] if is_listed else boxes))
-            return self._decide(_path_of(inputs), score_input(stills, self.runtime, self.batch_size))
+            return self._predict_one(inputs, replace(framing, box=boxes[0] if is_listed else boxes))
         if boxes is not None and len(boxes) != len(inputs := list(inputs)):
             raise SettingsError(f"There are {len(inputs)} inputs and {len(boxes)} boxes. Give a box or None for each.")
         return Predictions(self._stream(inputs, repeat(None) if boxes is None else boxes, framing))
+
+    def predict_attempt(
+        self,
+        frames: PictureSource | Iterable[PictureSource],
+        box: CallersBox = None,
+        *,
+        cropped: bool = False,
+        box_format: BoxFormat = "xywh",
+        channel_order: ChannelOrder = "rgb",
+        limits: AttemptLimits = DEFAULT_LIMITS,
+    ) -> Prediction:
+        """Give one verdict on one try at a login, and name the `best_frame` for a face matcher.
+
+        Args:
+            frames: A burst of three or more pictures in the order taken, or one clip as a path or bytes.
+            box: As in `predict`, for every frame. So are `cropped`, `box_format` and `channel_order`.
+            limits: Past these, the verdict is "error".
+        """
+        framing = Framing(box, cropped, box_format, channel_order)
+        clip, stills = examine_attempt(frames, framing, self.finder, self.runtime.quality, limits, self.num_frames)
+        result = score_input(stills, self.runtime, self.batch_size, is_burst=clip is None)
+        if not isinstance(result, str):
+            result = Burst(*result) if clip is None else Attempt(*result)
+        return self._decide(_path_of(clip), result)
 
     def stream(
         self,
@@ -121,10 +151,18 @@ class Detector:
         box_format: BoxFormat = "xywh",
         channel_order: ChannelOrder = "rgb",
     ) -> Iterator[Prediction]:
-        """Yield a prediction for each input, in order, holding only a few in memory. `box` holds for all."""
-        framing = Framing(None, cropped, box_format, channel_order)
-        is_stack = isinstance(inputs, np.ndarray) and inputs.ndim == 4
-        return self._stream([inputs] if _is_one(inputs) and not is_stack else inputs, repeat(box), framing)
+        """Yield a prediction for each input, in order, holding only a few in memory. `box` holds for all.
+
+        An iterator may be a camera, so each of its frames is answered before the next is asked for.
+        """
+        framing, inputs = Framing(box, cropped, box_format, channel_order), as_many(inputs)
+        if isinstance(inputs, Sized):
+            return self._stream(inputs, repeat(box), framing)
+        return (self._predict_one(source, framing) for source in inputs)
+
+    def _predict_one(self, source: Any, framing: Framing) -> Prediction:
+        result = score_input(self._examine(source, framing), self.runtime, self.batch_size)
+        return self._decide(_path_of(source), result)
 
     def _stream(self, inputs: Iterable[Any], boxes: Iterable[CallersBox], framing: Framing) -> Iterator[Prediction]:
         paths: deque[str | None] = deque()
@@ -141,26 +179,22 @@ class Detector:
             yield self._decide(paths.popleft(), result)
 
     def _examine(self, source: Any, framing: Framing) -> Stills:
-        if isinstance(source, Mapping) and source.keys() == {"bytes", "path"}:  # An undecoded `datasets.Image`.
-            source = source["bytes"] or source["path"]
-        return examine_input(source, framing, self.finder, self.num_frames)
+        return examine_input(undecoded(source), framing, self.finder, self.num_frames)
 
     def _decide(self, path: str | None, result: Result) -> Prediction:
         if isinstance(result, str):
-            return Prediction(path, "error", error=result)
-        return replace(
-            decide(result, self.runtime.fusion, self.video_score), path=path, face_detector=self.finder.name
-        )
+            return Prediction(path, "error", error=result, model_id=self.model_id)
+        prediction = decide(result, self.runtime.fusion, self.video_score)
+        return replace(prediction, path=path, face_detector=self.finder.name, model_id=self.model_id)
 
 
-def _is_one(inputs: object) -> bool:
-    is_array = hasattr(inputs, "shape") and len(inputs.shape) > 1
-    return (
-        is_array
-        or isinstance(inputs, str | bytes | bytearray | Mapping | Image.Image)
-        or not hasattr(inputs, "__iter__")
-        or hasattr(inputs, "read")
-    )
+def _identify(runtime: Runtime) -> str:
+    weights, folder = runtime.fusion.weights_digest, getattr(runtime, "folder", None)
+    # An export's threshold is tied to its graph. In float32, that holds the very weights that its record names.
+    if folder and read_config(folder)[EXPORT_KEY].get("precision") == "fp32":
+        weights = (read_record(folder) or {}).get("weights_digest", weights)
+    numbers = np.array([*np.ravel(runtime.fusion.terms()), *astuple(runtime.quality)], "<f8")
+    return hashlib.sha256(str(weights).encode() + numbers.tobytes()).hexdigest()[:12]
 
 
 def _path_of(source: object) -> str | None:

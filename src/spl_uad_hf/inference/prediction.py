@@ -36,15 +36,18 @@ class Prediction:
         path: The input's path, or None where it came from memory.
         verdict: "attack" when `attack_score > threshold`, otherwise "live"; or "no_face", or "error".
         family: For an attack, "physical" or "digital": the branch that scored higher.
-        attack_score: The worst face's score. For a video, that of its worst second.
+        attack_score: The worst face's score. For a video, that of its worst second. For a burst, the score that a
+            third of its frames reach.
         threshold: Always 0.5: calibration moves the scores, not the threshold.
         box: The worst face, as (x, y, width, height) in the upright picture.
-        faces: Every judged face. For a video, those of `best_frame`, or for an attack of the worst frame.
+        faces: Every judged face. For a video or an attempt, those of `frame`.
         frames_judged: How many frames held a face that was judged. A picture is one frame.
         error: Why the input could not be read.
         reason: For "no_face", what to tell the person, such as "too_small" or "too_dark".
         face_detector: "yunet" or "haar", or None where none ran.
-        best_frame: For a live video, the number of the sharpest frame that was itself judged live.
+        best_frame: For a live attempt or video, the number of the sharpest frame that was itself judged live.
+        frame: The number of the frame that `box` and `faces` lie in: `best_frame`, or else the worst one.
+        model_id: A short digest of the weights and the threshold that gave the verdict.
     """
 
     path: str | None
@@ -59,6 +62,8 @@ class Prediction:
     reason: Reason | None = None
     face_detector: str | None = None
     best_frame: int | None = None
+    frame: int | None = None
+    model_id: str | None = None
 
     @property
     def is_live(self) -> bool:
@@ -91,9 +96,11 @@ def decide(presentation: Presentation, fusion: Fusion, video_score: VideoScore) 
 
     worst, score = presentation.frame_log_odds(fusion), float(sigmoid(np.array(log_odds)))
     is_attack, best = score > THRESHOLD, None
-    if presentation.per_second > 1 and not is_attack:
+    if presentation.has_best_frame and not is_attack:
         live = (frame for frame, own in zip(frames, worst, strict=True) if own <= 0 and not frame.reason)
-        best = max(live, key=lambda frame: frame.sharpness, default=None)
+        best = max((frame for frame in live if not frame.is_followed), key=lambda frame: frame.sharpness, default=None)
+        if not best:
+            return Prediction(None, "no_face", frames_judged=num_judged, reason="too_few_frames")
     shown = best or frames[int(worst.argmax())]
     face = int(fusion.log_odds(shown.logits).argmax())
     return Prediction(
@@ -105,6 +112,7 @@ def decide(presentation: Presentation, fusion: Fusion, video_score: VideoScore) 
         faces=tuple(_face(box, logits, fusion) for box, logits in zip(shown.boxes, shown.logits, strict=True)),
         frames_judged=num_judged,
         best_frame=best.number if best else None,
+        frame=shown.number,
     )
 
 

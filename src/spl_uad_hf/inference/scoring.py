@@ -47,14 +47,14 @@ class Prepared(NamedTuple):
         return Presentation([frame.scored for frame in self.frames], self.frames[-1].per_second if self.frames else 1)
 
 
-def prepare(stills: Stills, runtime: Runtime) -> Prepared:
+def prepare(stills: Stills, runtime: Runtime, is_burst: bool = False) -> Prepared:
     """Crop the faces that the gate admits. A video that breaks halfway is not judged on its first half."""
     frames: Iterator[_Frame] = (_crop(still, examination, runtime) for still, examination in stills)
     try:
         first = list(islice(frames, 1))
         frames = chain(first, frames)
-        is_video = any(frame.per_second > 1 for frame in first)
-        if is_video and isinstance(runtime, OnnxRuntime) and count_busy() < count_cores():
+        has_many = is_burst or any(frame.per_second > 1 for frame in first)
+        if has_many and isinstance(runtime, OnnxRuntime) and count_busy() < count_cores():
             # Idle cores score its faces while this one decodes and searches the next frames.
             frames = in_parallel(lambda frame: _score([frame], runtime, 1)[0], frames)
         return Prepared(list(frames))
@@ -68,7 +68,9 @@ def _crop(still: Still, examination: Examination, runtime: Runtime) -> _Frame:
     boxes = [still.to_input(box.shifted(scene.x, scene.y)) for box, _ in faces]
     # A face that the model never reached gives an error, and no verdict.
     logits, sharpness = np.full((len(faces), len(FAMILIES)), np.nan, np.float32), faces[0][1].sharpness if faces else 0
-    scored = ScoredFrame(boxes, logits, reason, still.number, still.repeats, sharpness, examination.is_blank)
+    scored = ScoredFrame(
+        boxes, logits, reason, still.number, still.repeats, sharpness, examination.is_blank, still.is_followed
+    )
     return _Frame(scored, crops, still.per_second)
 
 
@@ -84,9 +86,9 @@ def _score(frames: list[_Frame], runtime: Runtime, batch_size: int) -> list[_Fra
     return frames
 
 
-def score_input(stills: Stills, runtime: Runtime, batch_size: int) -> Result:
+def score_input(stills: Stills, runtime: Runtime, batch_size: int, is_burst: bool = False) -> Result:
     with working():
-        prepared = prepare(stills, runtime)
+        prepared = prepare(stills, runtime, is_burst)
         _score(prepared.frames, runtime, batch_size)
     return prepared.result
 

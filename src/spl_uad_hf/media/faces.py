@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spl_uad_hf.errors import ModelError, SettingsError
-from spl_uad_hf.media.boxes import Box, Detection
+from spl_uad_hf.media.boxes import Box, Detection, distinct
 from spl_uad_hf.media.haar import Haar
 from spl_uad_hf.media.scaling import Pyramid
 from spl_uad_hf.media.yunet import FILE_NAME, REPOSITORY, YuNet, download_yunet
@@ -61,13 +62,26 @@ class FaceFinder:
 
     def detect(self, picture: NDArray[np.uint8]) -> list[Detection]:
         """Like `find`, with each face's tilt."""
+        return self._at_working_size(picture, lambda small, _: self.detector.detect(small))
+
+    def follow(self, picture: NDArray[np.uint8], places: Sequence[Detection]) -> list[Detection]:
+        """Like `detect`, but look only for upright faces near these places. Those that are lost are left out."""
+
+        def look(small: NDArray[np.uint8], scale: float) -> list[Detection]:
+            return distinct(filter(None, (self.detector.follow(small, place.moved(scale)) for place in places)))
+
+        return self._at_working_size(picture, look)
+
+    def _at_working_size(
+        self, picture: NDArray[np.uint8], search: Callable[[NDArray[np.uint8], float], list[Detection]]
+    ) -> list[Detection]:
         rows, columns = picture.shape[:2]
         shorter, longer = sorted((rows, columns))
         breadth = max(shorter, longer / _MAX_ASPECT)
         if shorter < max(MIN_FACE_PIXELS, MIN_FACE_SHARE * breadth):
             return []
         scale = min(1, WORKING_SIDE / breadth)
-        faces = (face.moved(1 / scale) for face in self.detector.detect(_shrink(picture, scale, breadth)))
+        faces = (face.moved(1 / scale) for face in search(_shrink(picture, scale, breadth), scale))
         inside = (
             face for face in faces if 0 < face.x < columns and 0 < face.y < rows and face.side >= MIN_FACE_PIXELS
         )

@@ -30,7 +30,7 @@ from spl_uad_hf.media.files import is_video
 from spl_uad_hf.media.pictures import PictureSource, read_pictures
 from spl_uad_hf.media.quality import Quality, QualityLimits, Reason, measure_quality
 from spl_uad_hf.media.scaling import MAX_REDUCTION, Reduction
-from spl_uad_hf.media.videos import DEFAULT_FRAMES, sample_clip
+from spl_uad_hf.media.videos import DEFAULT_FRAMES, ClipFrame, sample_clip
 
 ChannelOrder = Literal["rgb", "bgr"]
 
@@ -75,6 +75,7 @@ class Still(NamedTuple):
         per_second: How many sample times make a second. 1 in a file of pictures, where each counts by itself.
         is_attachment: A phone added it to a photo, so it need not show a face.
         reduction: How much smaller than the input `picture` is, if it is.
+        is_followed: It was not searched: its faces were followed from an earlier frame.
     """
 
     picture: NDArray[np.uint8]
@@ -83,6 +84,11 @@ class Still(NamedTuple):
     per_second: int = 1
     is_attachment: bool = False
     reduction: Reduction | None = None
+    is_followed: bool = False
+
+    @classmethod
+    def of_clip(cls, frame: ClipFrame) -> Self:
+        return cls(frame.picture, frame.index, frame.repeats, math.floor(1 / frame.step + 1e-6))
 
     @property
     def outline(self) -> NDArray[np.uint8]:
@@ -116,15 +122,24 @@ class Examination(NamedTuple):
         return cls(Box(*scene), [(Box(*box), Quality(*quality)) for box, quality in faces], is_blank)
 
 
+Examiner = Callable[[Still, Framing, FaceFinder], Examination]
+
+
 def examine_input(
     source: PictureSource, framing: Framing, finder: FaceFinder, num_frames: int = DEFAULT_FRAMES
 ) -> Iterator[tuple[Still, Examination]]:
     """Examine a video's sampled frames, or every picture that a file holds. Raises `MediaError`, also at the end."""
     if isinstance(source, str | os.PathLike) and is_video(source):
-        for frame in sample_clip(source, num_frames):
-            still = Still(frame.picture, frame.index, frame.repeats, math.floor(1 / frame.step + 1e-6))
+        for still in map(Still.of_clip, sample_clip(source, num_frames)):
             yield still, examine(still, framing, finder)
-        return
+    else:
+        yield from examine_pictures(source, framing, finder)
+
+
+def examine_pictures(
+    source: PictureSource, framing: Framing, finder: FaceFinder, examiner: Examiner | None = None
+) -> Iterator[tuple[Still, Examination]]:
+    """Examine every picture that a file holds. `examiner` takes the place of `examine`."""
     is_reversed = isinstance(source, np.ndarray) and framing.channel_order == "bgr"
 
     def read(max_reduction: int) -> Iterator[Still]:
@@ -134,23 +149,27 @@ def examine_input(
             )
             yield Still(pixels, number, is_attachment=stored.is_attachment, reduction=stored.reduction)
 
-    for still, examination in examine_reduced(read, framing, finder):
+    for still, examination in examine_reduced(read, framing, finder, examiner=examiner):
         if examination.faces or not still.is_attachment:
             yield still, examination
 
 
 def examine_reduced(
-    read: Callable[[int], Iterable[Still]], framing: Framing, finder: FaceFinder, most: int = MAX_REDUCTION
+    read: Callable[[int], Iterable[Still]],
+    framing: Framing,
+    finder: FaceFinder,
+    most: int = MAX_REDUCTION,
+    examiner: Examiner | None = None,
 ) -> Iterator[tuple[Still, Examination]]:
     """Examine the pictures of `read(max_reduction)`, and read again where the first is too coarse for its faces."""
     for still in read(most):
-        examination = examine(still, framing, finder)
+        examination = (examiner or examine)(still, framing, finder)
         if still.reduction and (allowed := _allowed_reduction(still, examination, framing)) < still.reduction.factor:
             break
         yield still, examination
     else:
         return
-    yield from examine_reduced(read, framing, finder, allowed)
+    yield from examine_reduced(read, framing, finder, allowed, examiner)
 
 
 def _allowed_reduction(still: Still, examination: Examination, framing: Framing) -> int:
@@ -161,15 +180,19 @@ def _allowed_reduction(still: Still, examination: Examination, framing: Framing)
     return max(1, int(smallest // MIN_REDUCED_FACE))
 
 
-def examine(still: Still, framing: Framing, finder: FaceFinder) -> Examination:
-    """Find and measure the faces to judge. Raises `MediaError` for an unusable box, or for a crowd."""
+def examine(still: Still, framing: Framing, finder: FaceFinder, places: Sequence[Detection] = ()) -> Examination:
+    """Find and measure the faces to judge: anywhere, or else only near `places` in the scene.
+
+    Raises:
+        MediaError: For an unusable box, or for a crowd.
+    """
     box = None
     # An attachment has a size of its own, so the caller's box says nothing about it.
     if framing.box is not None and not still.is_attachment:
         box = still.from_input(check_box(framing.box, still.outline, framing.box_format))
     scene = without_bars(still.picture)
     pixels = scene.cut(still.picture)
-    faces = finder.detect(pixels)
+    faces = finder.follow(pixels, places) if places else finder.detect(pixels)
     if box:
         faces = _picked(faces, box.shifted(-scene.x, -scene.y), pixels, finder)
     if len(faces) > MAX_FACES:

@@ -96,6 +96,12 @@ class Haar:
             faces += _search(np.ascontiguousarray(picture[..., 0]), _FURTHER_PASSES)
         return [face._replace(side=face.side / _LOOK_SCALE) for face in distinct(faces)]
 
+    def follow(self, picture: NDArray[np.uint8], place: Detection) -> Detection | None:
+        """Return the face that is at or near a place, if it is beyond doubt."""
+        grey = np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), np.uint8)
+        face = _frontal(grey, place._replace(side=place.side * _LOOK_SCALE), Probe(), persist=False)
+        return face._replace(side=face.side / _LOOK_SCALE) if face.score >= _VOTES_FOR_SMALL else None
+
 
 def _search(grey: Grey, passes: tuple[_Pass, ...]) -> list[Detection]:
     rows, columns = grey.shape

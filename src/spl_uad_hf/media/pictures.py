@@ -5,7 +5,7 @@ import os
 import re
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
@@ -100,11 +100,34 @@ class StoredPicture(NamedTuple):
     reduction: Reduction | None = None
 
 
-def _find_by_default(picture: NDArray[np.uint8]) -> list[Box]:
+def is_one(inputs: object) -> bool:
+    """Tell one input, usable or not, from a collection of them."""
+    is_array = hasattr(inputs, "shape") and len(inputs.shape) > 1
+    return (
+        is_array
+        or isinstance(inputs, str | bytes | bytearray | Mapping | Image.Image)
+        or not hasattr(inputs, "__iter__")
+        or hasattr(inputs, "read")
+    )
+
+
+def as_many(inputs: Any) -> Iterable[Any]:
+    """Return a collection of inputs, or a stack of frames, as it is, and one input in a list."""
+    is_stack = isinstance(inputs, np.ndarray) and inputs.ndim == 4
+    return [inputs] if is_one(inputs) and not is_stack else inputs
+
+
+def undecoded(source: Any) -> Any:
+    """Return the file of an undecoded `datasets.Image`, and anything else as it is."""
+    is_stored = isinstance(source, Mapping) and source.keys() == {"bytes", "path"}
+    return source["bytes"] or source["path"] if is_stored else source
+
+
+def find_by_default(picture: NDArray[np.uint8]) -> list[Box]:
     return FaceFinder().find(picture)
 
 
-def read_picture(source: PictureSource, find: Find = _find_by_default) -> NDArray[np.uint8]:
+def read_picture(source: PictureSource, find: Find = find_by_default) -> NDArray[np.uint8]:
     """Return the upright (height, width, 3) RGB pixels of a file, its bytes, a Pillow image or a uint8 RGB array.
 
     Raises:
@@ -133,7 +156,7 @@ def read_reduced(source: str | os.PathLike[str] | bytes, find: Find, max_reducti
 
 
 def read_pictures(
-    source: PictureSource, find: Find = _find_by_default, max_reduction: int = 1
+    source: PictureSource, find: Find = find_by_default, max_reduction: int = 1
 ) -> Iterator[StoredPicture]:
     """Yield every picture that another program may take from a file, starting with that of `read_picture`.
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spl_uad_hf.media.boxes import Detection
 
-Reason = Literal["none_found", "too_small", "too_dark", "blurred", "no_colour", "turned"]
+Reason = Literal["none_found", "too_small", "too_dark", "blurred", "no_colour", "turned", "too_few_frames"]
 
 _SIDE = 64  # Every face is measured at this size, so that a measure does not depend on the camera's resolution.
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from spl_uad_hf.errors import MediaError
+from spl_uad_hf.errors import LimitError, MediaError
 from spl_uad_hf.media.files import SIGNATURE_BYTES, open_file, video_format
 
 if TYPE_CHECKING:
@@ -68,8 +68,8 @@ class Timeline:
 def check_frame_size(width: int, height: int, max_pixels: int) -> None:
     """Refuse a frame by its number of pixels."""
     if width * height > max_pixels:
-        raise MediaError(
-            f"the video is {width} x {height}, and the limit is {max_pixels // 10**6} megapixels; scale it down"
+        raise LimitError(
+            f"the video is {width} x {height}, and the limit is {max_pixels / 1e6:g} megapixels; scale it down"
         )
 
 
@@ -77,7 +77,7 @@ class VideoFile:
     """An open video as FFmpeg gets it: without its name, in which FFmpeg would find protocols and patterns."""
 
     def __init__(self, source: str | os.PathLike[str] | bytes, max_bytes: int, max_pixels: int) -> None:
-        self._file, self._max_pixels = open_file(source, max_bytes), max_pixels
+        self._file, self.max_pixels = open_file(source, max_bytes), max_pixels
         self.read, self.tell = self._file.read, self._file.tell
         self._length = self._file.seek(0, os.SEEK_END)
         self.container = video_format(self._read_at(0, SIGNATURE_BYTES))
@@ -125,7 +125,7 @@ class VideoFile:
             tracks = _video_tracks(file)
             if not tracks or tracks[0].codec_context is None or not tracks[0].time_base:
                 raise MediaError(DAMAGED)
-            check_frame_size(tracks[0].width, tracks[0].height, self._max_pixels)
+            check_frame_size(tracks[0].width, tracks[0].height, self.max_pixels)
             yield tracks[0]
 
     def packets(self, track: av.VideoStream) -> Iterator[av.Packet[Any]]:
@@ -155,7 +155,7 @@ class VideoFile:
                 rows.append((stamp, packet.duration or 0, packet.size, packet.is_keyframe, covered.take_skipped()))
                 ends_in_zeros = not any(memoryview(packet)[-_PACKET_HEADER_BYTES:])
                 if len(rows) > max_frames:
-                    raise MediaError(f"the video has more than {max_frames:,} frames; cut it shorter")
+                    raise LimitError(f"the video has more than {max_frames:,} frames; cut it shorter")
                 _check_seconds(abs(stamp - rows[0][0]) * float(tick), max_seconds)
             if not rows:
                 raise MediaError(DAMAGED)
@@ -268,4 +268,4 @@ def _video_tracks(file: av.container.Container) -> list[av.VideoStream]:
 
 def _check_seconds(seconds: float, max_seconds: float) -> None:
     if seconds > max_seconds:
-        raise MediaError(f"the video is longer than the limit of {max_seconds} seconds; cut it shorter")
+        raise LimitError(f"the video is longer than the limit of {max_seconds:g} seconds; cut it shorter")

@@ -48,6 +48,14 @@ _EMPTY_PACKET_BYTES = 8
 _BLIND_TO_ZEROS = {"mjpeg", "vp8", "vp9"}
 
 
+class ClipLimits(NamedTuple):
+    """The longest clip that is read, and its largest frame."""
+
+    seconds: float
+    frames: int
+    pixels: int
+
+
 class ClipFrame(NamedTuple):
     """A sampled frame: its upright RGB pixels, and its number in the clip.
 
@@ -83,7 +91,19 @@ def read_frames(path: str | os.PathLike[str], count: int) -> Iterator[NDArray[np
             raise MediaError(DAMAGED)
 
 
-def sample_clip(source: str | os.PathLike[str] | bytes, least: int = DEFAULT_FRAMES) -> Iterator[ClipFrame]:
+def read_clip_frame(source: str | os.PathLike[str] | bytes, number: int) -> NDArray[np.uint8]:
+    """Return the frame to which `sample_clip` gives this number. A player may count or seek otherwise."""
+    with VideoFile(source, MAX_VIDEO_BYTES, MAX_FRAME_PIXELS) as file:
+        decoder = _Decoder(file, file.survey(MAX_VIDEO_FRAMES))
+        for index, frame in decoder.frames():
+            if index == number:
+                return decoder.picture(frame)
+    raise MediaError(f"the video has no frame {number}")
+
+
+def sample_clip(
+    source: str | os.PathLike[str] | bytes, least: int = DEFAULT_FRAMES, limits: ClipLimits | None = None
+) -> Iterator[ClipFrame]:
     """Yield the frames on the screen at uneven times: three or four a second, and no fewer than `least` in all.
 
     Where more than 30 frames lie between two samples, frames between them are yielded too.
@@ -93,8 +113,9 @@ def sample_clip(source: str | os.PathLike[str] | bytes, least: int = DEFAULT_FRA
             is missing or cannot be decoded. That may show only at the end, so judge nothing before it.
     """
     _check_count(least)
-    with VideoFile(source, MAX_VIDEO_BYTES, MAX_FRAME_PIXELS) as file:
-        timeline = file.survey(MAX_VIDEO_FRAMES, MAX_CLIP_SECONDS)
+    limits = limits or ClipLimits(MAX_CLIP_SECONDS, MAX_VIDEO_FRAMES, MAX_FRAME_PIXELS)
+    with VideoFile(source, MAX_VIDEO_BYTES, limits.pixels) as file:
+        timeline = file.survey(limits.frames, limits.seconds)
         if timeline.num_tracks > 1:
             raise MediaError(f"the video has {timeline.num_tracks} video tracks; save it with the one to judge")
         _check_losses(timeline, timeline.missing)
@@ -186,7 +207,7 @@ class _Decoder:
         """Yield frames in the order of the screen, from all packets or from the needed ones."""
         timeline, index = self._timeline, -1
         for num_packets, frame in self._decode(needed):
-            check_frame_size(frame.width, frame.height, MAX_FRAME_PIXELS)
+            check_frame_size(frame.width, frame.height, self._file.max_pixels)
             # Time stamps only show where frames were lost. They can neither reorder frames nor skip any.
             stamp = frame.dts if self._file.container == "avi" else frame.pts
             stamped = 0 if stamp is None else int(np.searchsorted(timeline.ticks, stamp - timeline.start))
@@ -247,7 +268,7 @@ class _Decoder:
     def picture(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
         """Return RGB with square pixels, turned and mirrored by the track's display matrix."""
         width = max(1, round(frame.width * self._pixel_aspect))
-        check_frame_size(width, frame.height, MAX_FRAME_PIXELS)
+        check_frame_size(width, frame.height, self._file.max_pixels)
         with self._file.errors():
             pixels = frame.to_ndarray(width=width, format="rgb24", interpolation="BICUBIC", threads=1)
         if self._matrix is None:

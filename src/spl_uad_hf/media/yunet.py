@@ -114,6 +114,11 @@ class YuNet:
         tiny = min(_TINY, max((face.side for face in faces), default=0) / 2)
         return [face for face in faces if face.side >= tiny or face.score + _TILT_COST * bool(face.tilt) >= _CLEAR]
 
+    def follow(self, picture: NDArray[np.uint8], place: Detection) -> Detection | None:
+        """Return the face that is at or near a place, if it is beyond doubt."""
+        face = self._look(Pyramid(picture), place)
+        return face if face.score >= _CONFIRMED_IF_FAINT else None
+
     def _sweep(self, pyramid: Pyramid, rows: int, columns: int) -> list[Detection]:
         """Return every place that is faintly like a face, the likeliest first."""
         hints, scaled = [], cache(pyramid.scaled)
