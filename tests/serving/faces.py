@@ -2,6 +2,7 @@
 
 import io
 
+import av
 import numpy as np
 from PIL import Image
 from skimage.data import astronaut
@@ -19,6 +20,18 @@ def toy_faces(*labels):
 def encoded(picture, format="PNG", **options):
     buffer = io.BytesIO()
     picture.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def filmed(frames, rate=10):
+    """Return an MP4 of these arrays."""
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", "mp4") as file:
+        height, width = frames[0].shape[:2]
+        track = file.add_stream("libx264", rate, {"preset": "ultrafast"}, width=width, height=height, thread_count=1)
+        for frame in frames:
+            file.mux(track.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        file.mux(track.encode())
     return buffer.getvalue()
 
 

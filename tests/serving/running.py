@@ -34,12 +34,16 @@ def serving(detector, token=None, **limits):
             thread.join()
 
 
-@contextmanager
 def serving_process(arguments, environment):
-    """Run Python, which ends in `spl-uad serve --port 0`. Yield the process and a client."""
+    return serving_command([sys.executable, *arguments], environment)
+
+
+@contextmanager
+def serving_command(command, environment):
+    """Run a command that ends in `spl-uad serve --port 0`. Yield the process and a client."""
     inherited = {name: value for name, value in os.environ.items() if name not in ("HF_HUB_CACHE", "SPL_UAD_TOKEN")}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, *arguments], env=inherited | environment, **pipes) as process:
+    with subprocess.Popen(command, env=inherited | environment, **pipes) as process:
         try:
             log = ""
             while not (address := re.search(r"Serving on (\S+)", log)):
@@ -58,6 +62,11 @@ def client_of(url):
 
 def post(client, content, name="face.png", headers=None, **fields):
     return client.post("/v1/predict", files={"file": (name, content)}, data=fields, headers=headers)
+
+
+def attempt(client, files, **fields):
+    files = [("file", (f"upload{number}", content)) for number, content in enumerate(files)]
+    return client.post("/v1/attempt", files=files, data=fields)
 
 
 def wait_until(condition):

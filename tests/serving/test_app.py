@@ -9,11 +9,12 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 
 from spl_uad_hf import Detector
-from tests.inference.colour_model import BROKEN, FACE, LIVE, RED_FACE, ColourRuntime, TintRuntime, coloured
-from tests.serving.faces import encoded, sideways_jpeg, toy_faces
-from tests.serving.running import TOKEN, post, serving, wait_until
+from tests.inference.colour_model import BLANK, BROKEN, FACE, LIVE, RED_FACE, ColourRuntime, TintRuntime, coloured
+from tests.serving.faces import encoded, filmed, sideways_jpeg, toy_faces
+from tests.serving.running import TOKEN, attempt, post, serving, wait_until
 
 CROP = encoded(Image.fromarray(coloured(LIVE)))
 FORM_START = b'--x\r\nContent-Disposition: form-data; name="file"; filename="a.png"\r\n\r\n'
@@ -58,7 +59,10 @@ def in_flight(client):
 
 
 def test_the_answer_is_predicts_row(client, detector):
-    assert client.get("/healthz").json()["face_detector"] == detector.finder.name
+    health = client.get("/healthz").json()
+    assert (health["model_id"], health["face_detector"]) == (detector.model_id, detector.finder.name)
+    assert (health["branches"], health["limits"]["max_upload_mb"]) == (["physical", "digital"], 2)
+    assert post(client, b"some text").json()["model_id"] == detector.model_id
     for content, faces in (
         (encoded(toy_faces("live", "physical")), 2),
         (sideways_jpeg(toy_faces("live")), 1),
@@ -120,6 +124,9 @@ def test_a_form_with_no_closing_boundary_is_refused(client):
         ({"files": {"file": CROP}, "data": {"box": "0.1,0.1,0.5,0.5"}}, 422, "too small"),
         ({"files": {"file": CROP}, "data": {"cropped": "maybe"}}, 422, "true or false"),
         ({"files": {"file": CROP}, "data": {"box_format": "tlbr"}}, 422, "xyxy"),
+        ({"files": {"file": CROP}, "data": {"show": "all"}}, 422, "picture or evidence"),
+        ({"files": {"file": CROP}, "data": {"branches": "digital"}}, 422, "'branches' is unknown"),
+        ({"files": {"file": filmed([FACE])}}, 422, "/v1/attempt"),
         ({"json": {"path": __file__}}, 415, "multipart/form-data"),
         ({"content": CROP, "headers": {"Content-Type": "multipart/form-data"}}, 400, "boundary"),
         ({"content": CROP, "headers": {"Content-Type": "multipart/form-data; boundary=x"}}, 400, "cannot be read"),
@@ -152,10 +159,23 @@ def test_overload_gets_a_503_while_healthz_answers_and_the_admitted_finish(every
         admitted = [pool.submit(post, client, CROP, cropped="true") for _ in range(3)]
         wait_until(lambda: in_flight(client) == 3)
         refused = post(client, CROP, cropped="true")
+        assert "spl_uad_in_flight 3.0" in client.get("/metrics").text
         runtime.released.set()
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
         assert [each.result().json()["verdict"] for each in admitted] == ["live"] * 3
         assert in_flight(client) == 0
+
+
+def test_what_is_past_a_limit_waits_for_no_turn(everything_is_a_face):
+    runtime = HeldRuntime()
+    limits = {"concurrency": 1, "max_megapixels": 1, "max_seconds": 1}
+    with serving(Detector(runtime), **limits) as client, ThreadPoolExecutor(1) as pool:
+        held = pool.submit(post, client, CROP, cropped="true")
+        wait_until(lambda: runtime.calls)
+        assert post(client, encoded(Image.new("1", (1100, 1000)))).status_code == 413
+        assert attempt(client, [filmed([FACE] * 3, rate=1)]).status_code == 413
+        assert not held.done()
+        runtime.released.set()
 
 
 def test_a_caller_who_left_the_queue_costs_no_turn(everything_is_a_face):
@@ -195,6 +215,10 @@ def test_with_a_token_every_verdict_needs_it(detector):
             post(client, CROP, headers={"Authorization": f"Bearer {TOKEN}", "Host": "faces.test"}).status_code == 200
         )
         assert client.get("/healthz").json()["needs_token"]
+        guarded = (("POST", "/v1/attempt", 415), ("GET", "/metrics", 200), ("GET", "/v1/token", 204))
+        for method, route, status in guarded:
+            assert client.request(method, route).status_code == 401
+            assert client.request(method, route, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == status
 
 
 @pytest.mark.parametrize(
@@ -211,6 +235,38 @@ def test_with_a_token_every_verdict_needs_it(detector):
 )
 def test_without_a_token_only_this_machines_own_callers_are_served(client, headers, status):
     assert post(client, CROP, headers=headers).status_code == status
+    assert client.get("/metrics", headers=headers).status_code == status
+
+
+def test_metrics_count_verdicts_reasons_and_statuses():
+    detector = Detector(TintRuntime())
+    with serving(detector) as client:
+        for picture in (FACE, FACE, RED_FACE, BLANK):
+            post(client, encoded(Image.fromarray(picture)), "alice.png")
+        post(client, b"some text")
+        attempt(client, [encoded(Image.fromarray(FACE))])
+        text = client.get("/metrics").text
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+    def counted(name):
+        return {tuple(each.labels.values()): each.value for each in samples if each.name == name and each.value}
+
+    assert counted("spl_uad_verdicts_total") == {
+        ("/v1/predict", "live"): 2,
+        ("/v1/predict", "attack"): 1,
+        ("/v1/predict", "no_face"): 1,
+        ("/v1/predict", "error"): 1,
+        ("/v1/attempt", "no_face"): 1,
+    }
+    assert counted("spl_uad_reasons_total") == {("none_found", "/v1/predict"): 1, ("too_few_frames", "/v1/attempt"): 1}
+    assert counted("spl_uad_responses_total") == {
+        ("/v1/predict", "200"): 4,
+        ("/v1/predict", "422"): 1,
+        ("/v1/attempt", "200"): 1,
+    }
+    assert counted("spl_uad_request_seconds_count") == {("/v1/predict",): 4, ("/v1/attempt",): 1}
+    assert detector.model_id in text
+    assert "alice" not in text
 
 
 def test_openapi_describes_the_form_and_the_row(client):

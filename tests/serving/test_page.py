@@ -1,14 +1,21 @@
+import base64
+import io
+from typing import get_args
+
+import numpy as np
 import pytest
 from PIL import Image
-from skimage.data import astronaut
 
 from spl_uad_hf import Detector
-from tests.serving.faces import encoded, sideways_jpeg, toy_faces
+from spl_uad_hf.media.quality import Reason
+from tests.inference.colour_model import FACE, GREEN_FACE, RED_FACE, TintRuntime
+from tests.serving.faces import encoded, filmed, sideways_jpeg
 from tests.serving.running import TOKEN, chromium, serving
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
-PHONE = {"width": 360, "height": 740}
+PHONE = {"width": 360, "height": 640}
+LIVE, PRINT = Image.fromarray(FACE), Image.fromarray(RED_FACE)
 DROP = """([bytes, name]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
@@ -17,20 +24,20 @@ DROP = """([bytes, name]) => {
 
 
 @pytest.fixture(scope="module")
-def detector(trained_model):
-    return Detector.from_pretrained(trained_model)
+def detector():
+    return Detector(TintRuntime())
 
 
 @pytest.fixture(scope="module")
 def url(detector):
-    with serving(detector) as client:
+    with serving(detector, max_upload_mb=2) as client:
         yield str(client.base_url)
 
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     film = tmp_path_factory.mktemp("camera") / "astronaut.mjpeg"
-    film.write_bytes(encoded(Image.fromarray(astronaut()[:288, 32:416]), "JPEG", quality=95))
+    film.write_bytes(encoded(LIVE, "JPEG", quality=95))
     camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with chromium(*camera, f"--use-file-for-fake-video-capture={film}") as browser:
         expect.set_options(timeout=30_000)
@@ -39,23 +46,48 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def page(browser, url):
-    page, errors, addresses = browser.new_page(), [], []
+    """At a phone's size, where a message can fall off the screen."""
+    page, errors, addresses = browser.new_page(viewport=PHONE), [], []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
     page.on("request", lambda request: addresses.append(request.url))
-    page.goto(url)
+    visit(page, url)
     yield page
+    assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
     page.close()
     assert not errors
-    assert all(address.startswith(("http://127.0.0.1:", "blob:")) for address in addresses)
+    assert all(address.startswith("http://127.0.0.1:") for address in addresses)
+
+
+def visit(page, url):
+    page.goto(str(url))
+    expect(page.locator("#model")).to_contain_text("Model")
 
 
 def choose(page, content, name="face.png"):
-    page.set_input_files("#file", {"name": name, "mimeType": "image/png", "buffer": content})
+    page.set_input_files("#file", {"name": name, "mimeType": "application/octet-stream", "buffer": content})
+
+
+def says(page, text):
+    expect(page.get_by_role("status")).to_contain_text(text)
+    expect(page.get_by_role("status")).to_be_in_viewport(ratio=0.99)
+
+
+def posts(page):
+    """Return a list that gains the address of each upload."""
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
+    return sent
+
+
+def pixels_shown(page):
+    content = base64.b64decode(page.get_attribute("#picture", "src").partition(",")[2])
+    return np.asarray(Image.open(io.BytesIO(content)), int)
 
 
 def test_by_keyboard_it_shows_each_faces_box_and_scores(page, detector, tmp_path):
-    content = sideways_jpeg(picture := toy_faces("live", "physical"))
+    page.set_viewport_size({"width": 1100, "height": 800})
+    content = sideways_jpeg(picture := Image.fromarray(np.hstack([FACE, RED_FACE])))
     (tmp_path / "two.jpg").write_bytes(content)
     with page.expect_file_chooser() as chooser:
         page.keyboard.press("Tab")
@@ -63,7 +95,7 @@ def test_by_keyboard_it_shows_each_faces_box_and_scores(page, detector, tmp_path
         page.keyboard.press("Enter")
     chooser.value.set_files(tmp_path / "two.jpg")
 
-    expect(page.get_by_role("status")).to_contain_text("Attack The physical branch")
+    says(page, "Attack This looks like a print, a screen or a mask")
     faces, shown = detector.predict(content).faces, page.locator("#picture").bounding_box()
     assert len(faces) == 2
     scale = shown["width"] / picture.width
@@ -75,49 +107,148 @@ def test_by_keyboard_it_shows_each_faces_box_and_scores(page, detector, tmp_path
         assert drawn == pytest.approx(face.box, abs=1)
 
 
-def test_on_a_phone_a_dropped_files_name_stays_text(page):
-    page.set_viewport_size(PHONE)
+def test_a_dropped_files_name_stays_text(page):
     name = '<img src=x id="made">' + "long" * 40 + ".png"
-    page.evaluate(DROP, [list(encoded(toy_faces("live").resize((900, 900)).crop((150, 0, 650, 900)), "JPEG")), name])
-    expect(page.locator("#verdict")).to_have_text("Live")
-    expect(page.locator("#verdict")).to_be_in_viewport()
+    page.evaluate(DROP, [list(encoded(LIVE.resize((900, 900)).crop((150, 0, 650, 900)), "JPEG")), name])
+    says(page, "Live")
     assert (page.text_content("#name"), page.locator("#made").count()) == (name, 0)
-    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
-    assert page.locator("#frame").bounding_box() == pytest.approx(page.locator("#picture").bounding_box(), abs=1)
+
+
+def sideways_webp():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encoded(LIVE.transpose(Image.Transpose.ROTATE_90), "WEBP", exif=exif, quality=95)
+
+
+def test_it_shows_the_pixels_that_were_judged(page):
+    for name, content, words, pixels in (
+        ("a.tif", encoded(Image.fromarray(GREEN_FACE), "TIFF"), "a swapped or generated face", GREEN_FACE),
+        ("a.webp", sideways_webp(), "Live", FACE),
+        ("a.png", encoded(LIVE, save_all=True, append_images=[PRINT]), "a print", RED_FACE),
+        ("a.mp4", filmed([FACE] * 10), "Live", FACE),
+    ):
+        choose(page, content, name)
+        says(page, words)
+        assert np.abs(pixels_shown(page) - pixels).mean() < 6
+        expect(page.locator(".box")).to_have_count(1)
 
 
 def test_a_failure_leaves_no_earlier_verdict_behind(page):
-    choose(page, encoded(toy_faces("live"), "TIFF"))
-    expect(page.locator("#verdict")).to_have_text("Live")
-    expect(page.locator("#hint")).to_have_text("This browser cannot show the file")
-    choose(page, b"some text")
-    expect(page.get_by_role("status")).to_contain_text("Not judged Cause: the file is not a JPEG")
-    expect(page.locator("#faces")).to_be_hidden()
-    choose(page, encoded(Image.new("RGB", (64, 64))))
-    expect(page.locator("#verdict")).to_have_text("No face to judge")
+    for content, words in (
+        (b"some text", "Not judged The file is not a JPEG"),
+        (bytes(2_100_000), "Not judged The limit is 2 MB"),
+        (encoded(Image.new("RGB", (64, 64))), "No face to judge No face was found"),
+    ):
+        choose(page, encoded(LIVE))
+        says(page, "Live")
+        choose(page, content)
+        says(page, words)
+        expect(page.locator("#faces")).to_be_hidden()
+        expect(page.locator(".box")).to_have_count(0)
 
 
-def test_the_camera_takes_a_picture_by_keyboard_and_stops(page):
-    for key in ("Tab", "Tab", "Enter"):
+def test_every_reason_has_advice(page):
+    assert set(page.evaluate("import('./words.js').then((words) => Object.keys(words.ADVICE))")) == {*get_args(Reason)}
+
+
+def test_dragging_the_picture_changes_nothing(page):
+    choose(page, encoded(LIVE))
+    says(page, "Live")
+    sent = posts(page)
+    page.drag_and_drop("#picture", "#picture", source_position={"x": 9, "y": 9}, target_position={"x": 40, "y": 20})
+    page.evaluate(
+        "document.body.dispatchEvent(new DragEvent('drop', {dataTransfer: new DataTransfer(), bubbles: true}))"
+    )
+    assert (page.text_content("#verdict"), page.locator(".box").count(), sent) == ("Live", 1, [])
+
+
+def test_the_camera_makes_one_attempt_however_often_enter_is_pressed(page):
+    sent = posts(page)
+    for key in ("Tab", "Tab", "Enter", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("#take")).to_be_focused()
     track = page.evaluate_handle("document.getElementById('video').srcObject.getTracks()[0]")
-    with page.expect_response("**/v1/predict") as answer:
+    with page.expect_response("**/v1/attempt") as answer:
         page.keyboard.press("Enter")
-    expect(page.locator("#verdict")).to_have_text(answer.value.json()["verdict"].capitalize())
+        page.keyboard.press("Enter")
+    says(page, "Live")
+    assert (answer.value.json()["frames_judged"], len(sent)) == (6, 1)
     expect(page.locator(".box")).to_have_count(1)
     assert track.evaluate("track => track.readyState") == "ended"
+    expect(page.get_by_role("button", name="Retake")).to_be_focused()
 
 
-def test_the_token_travels_in_a_header_and_is_not_stored(page, detector):
+def test_double_clicks_make_one_attempt_and_retake_starts_anew(page):
+    sent = posts(page)
+    page.dblclick("#camera")
+    expect(page.locator("#take")).to_be_visible()
+    for part in ("#take", "#video"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+    assert not sent
+    page.dblclick("#take")
+    says(page, "Live")
+    page.dblclick("#retake")
+    says(page, "Look at the camera")
+    assert (len(sent), page.locator(".box").count()) == (1, 0)
+    page.click("#camera")
+    assert page.evaluate("document.getElementById('video').srcObject") is None
+
+
+def test_a_camera_that_fails_gets_a_remedy(page):
+    page.click("#camera")
+    says(page, "Look at the camera")
+    page.evaluate("document.getElementById('video').srcObject.getTracks()[0].dispatchEvent(new Event('ended'))")
+    says(page, "unplugged")
+    for name, remedy in (("NotAllowedError", "Allow it"), ("NotFoundError", "Plug one in"), ("AbortError", "Close")):
+        page.evaluate(
+            "(name) => { navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException('', name)) }",
+            name,
+        )
+        page.click("#camera")
+        says(page, remedy)
+
+
+def test_a_proxys_answer_gets_its_cause(page):
+    for status, words in ((413, "too large"), (504, "in time"), (502, "not running"), (200, "Something other")):
+        page.route("**/v1/predict", lambda route, _, status=status: route.fulfill(status=status, body="<h1>"), times=1)
+        choose(page, encoded(LIVE))
+        says(page, words)
+
+
+def test_a_paused_service_times_out_and_can_be_tried_again(page):
+    held = []
+    page.clock.install()
+    page.route("**/v1/predict", lambda route: held.append(route), times=1)
+    with page.expect_request("**/v1/predict"):
+        choose(page, encoded(LIVE))
+    page.clock.fast_forward("01:00")
+    says(page, "did not answer in time")
+    page.get_by_role("button", name="Try again").click()
+    says(page, "Live")
+
+
+def test_a_stopped_service_is_named(page, detector):
+    with serving(detector) as client:
+        visit(page, client.base_url)
+    choose(page, encoded(LIVE))
+    says(page, "cannot be reached")
+
+
+def test_a_wrong_token_is_named_beside_its_field_and_the_right_one_is_not_stored(page, detector):
     with serving(detector, TOKEN) as client:
-        page.goto(str(client.base_url))
-        expect(page.get_by_label("Access token")).to_be_visible()
-        choose(page, encoded(toy_faces("live")))
-        expect(page.get_by_label("Access token")).to_be_focused()
+        visit(page, client.base_url)
+        field, note = page.get_by_label("Access token"), page.locator("#token-note")
+        field.fill("wröng")
+        field.press("Enter")
+        expect(note).to_have_text("That token is wrong.")
+        field.fill("")
+        choose(page, encoded(LIVE))
+        expect(note).to_contain_text("Enter the token")
+        expect(note).to_be_in_viewport()
+        expect(field).to_be_focused()
         page.keyboard.type(TOKEN)
         with page.expect_request("**/v1/predict") as request:
             page.keyboard.press("Enter")
-        expect(page.locator("#verdict")).to_have_text("Live")
+        says(page, "Live")
         assert request.value.headers["authorization"] == f"Bearer {TOKEN}"
         assert TOKEN not in page.url + request.value.url + str(page.context.storage_state())

@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
+    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart", "prometheus_client"))):
         raise SettingsError("Serving needs the extra `serve`. In the project's folder, run: pip install '.[serve]'")
     limits = Limits(**{each.name: options[each.name] for each in fields(Limits)})
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None

@@ -3,15 +3,19 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
 from fastapi import HTTPException, Request
 
-from spl_uad_hf.errors import MediaError
+from spl_uad_hf.errors import LimitError, MediaError
 from spl_uad_hf.inference.detector import Detector
 from spl_uad_hf.inference.prediction import NO_FINITE_SCORE, Prediction
 from spl_uad_hf.inference.runtimes import OnnxRuntime
+from spl_uad_hf.media.attempts import check_attempt
+from spl_uad_hf.media.files import is_video
 from spl_uad_hf.media.pictures import describe_picture
 from spl_uad_hf.serving.settings import Limits
+from spl_uad_hf.serving.showing import Shown, show
 from spl_uad_hf.serving.uploads import Upload, overloaded
 
 
@@ -25,42 +29,53 @@ class Judge:
         self._turns = asyncio.Semaphore(limits.concurrency)
         # Always the same few threads, since each keeps its own face finder and its own heap.
         self._threads = ThreadPoolExecutor(limits.concurrency, "judge")
+        self._checkers = ThreadPoolExecutor(limits.concurrency, "check")
         self.num_admitted = 0
 
     def require_room(self) -> None:
         if self.num_admitted >= self._limits.num_places:
             raise overloaded()
 
-    async def judge(self, upload: Upload, request: Request) -> Prediction:
+    async def judge(self, upload: Upload, request: Request) -> tuple[Prediction, Shown | None]:
         self.require_room()
         self.num_admitted += 1
         try:
+            # What is past a limit waits for no turn.
+            await asyncio.wrap_future(self._checkers.submit(_check_headers, upload, self._limits))
             await request.is_disconnected()  # After a large upload, the server reads on only once it is asked.
             async with self._turns:
                 # Under overload, work for callers who gave up would keep the queue full.
                 if await request.is_disconnected():
                     raise overloaded()
-                prediction = await asyncio.wrap_future(self._threads.submit(self._predict, upload))
+                return await asyncio.wrap_future(self._threads.submit(self._predict, upload))
+        except MediaError as error:
+            raise HTTPException(413 if isinstance(error, LimitError) else 422, str(error)) from error
         finally:
             self.num_admitted -= 1
-        return replace(prediction, path=upload.name)
 
-    def _predict(self, upload: Upload) -> Prediction:
-        try:
-            header, limit = describe_picture(upload.content), self._limits.max_megapixels
-        except MediaError as error:
-            raise HTTPException(422, str(error)) from error
-        if header.total_pixels > limit * 1e6:
-            pictures = (
-                "the picture is" if header.num_pictures == 1 else f"the file holds {header.num_pictures} pictures of"
-            )
-            raise HTTPException(
-                413, f"{pictures} {header.width} x {header.height}, over the limit of {limit:g} megapixels"
-            )
-        framing = upload.framing
-        prediction = self._detector.predict(
-            upload.content, framing.box, cropped=framing.cropped, box_format=framing.box_format
-        )
+    def _predict(self, upload: Upload) -> tuple[Prediction, Shown | None]:
+        detector, box = self._detector, upload.framing.box
+        framing: dict[str, Any] = {"cropped": upload.framing.cropped, "box_format": upload.framing.box_format}
+        if upload.is_attempt:
+            prediction = detector.predict_attempt(upload.files, box, limits=self._limits.of_attempt, **framing)
+        else:
+            prediction = detector.predict(upload.files[0], box, **framing)
         if prediction.error:
             raise HTTPException(500 if prediction.error == NO_FINITE_SCORE else 422, prediction.error)
-        return prediction
+        return replace(prediction, path=upload.name), show(upload, prediction, detector) if upload.show else None
+
+
+def _check_headers(upload: Upload, limits: Limits) -> None:
+    """Raise `MediaError` for what can be refused without decoding."""
+    if upload.is_attempt:
+        return check_attempt(upload.files, limits.of_attempt)
+    if is_video(upload.files[0]):
+        raise MediaError("the file is a video; send it to /v1/attempt")
+    header = describe_picture(upload.files[0])
+    if header.total_pixels > limits.max_megapixels * 1e6:
+        pictures = (
+            "the picture is" if header.num_pictures == 1 else f"the file holds {header.num_pictures} pictures of"
+        )
+        raise LimitError(
+            f"{pictures} {header.width} x {header.height}, over the limit of {limits.max_megapixels:g} megapixels"
+        )

@@ -7,6 +7,7 @@ from ipaddress import ip_address
 
 from spl_uad_hf.cores import MAX_WORKERS, count_cores
 from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.media.attempts import AttemptLimits
 
 TOKEN_VARIABLE = "SPL_UAD_TOKEN"
 _TOKEN = re.compile(r"[!-~]{16,}")
@@ -21,8 +22,12 @@ class Limits:
         max_upload_mb: The largest request, in megabytes.
         max_megapixels: The largest picture. A small file can hold a huge one.
         upload_timeout: The seconds within which a whole upload must arrive.
-        concurrency: How many pictures are judged at once. By default, one a core, from 2 to 16.
+        concurrency: How many requests are judged at once. By default, one a core, from 2 to 16.
         queue_size: How many more may wait. The next request gets a 503.
+        max_frames: The most pictures in an attempt.
+        max_seconds: The longest clip in an attempt.
+        max_clip_frames: The most frames in a clip. All are decoded, though few are judged.
+        max_frame_megapixels: The largest frame of an attempt. `max_megapixels` holds for it too.
     """
 
     max_upload_mb: float = 20
@@ -30,6 +35,10 @@ class Limits:
     upload_timeout: float = 30
     concurrency: int = max(2, min(count_cores(), MAX_WORKERS))
     queue_size: int = 16
+    max_frames: int = 32
+    max_seconds: float = 10
+    max_clip_frames: int = 640
+    max_frame_megapixels: float = 13
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -43,6 +52,11 @@ class Limits:
     @property
     def num_places(self) -> int:
         return self.concurrency + self.queue_size
+
+    @property
+    def of_attempt(self) -> AttemptLimits:
+        megapixels = min(self.max_megapixels, self.max_frame_megapixels)
+        return AttemptLimits(self.max_frames, self.max_seconds, self.max_clip_frames, megapixels)
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:

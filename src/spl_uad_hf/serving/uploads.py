@@ -15,12 +15,10 @@ from spl_uad_hf.media.boxes import parse_box
 from spl_uad_hf.media.gate import Framing
 from spl_uad_hf.serving.settings import Limits
 
-FIELDS = {
-    "file": {
-        "type": "string",
-        "format": "binary",
-        "description": "A JPEG, PNG, WebP, BMP, TIFF, HEIC or AVIF picture",
-    },
+_SHOWS = ("picture", "evidence")
+_BINARY = {"type": "string", "format": "binary"}
+PICTURE_FIELDS = {
+    "file": _BINARY | {"description": "A JPEG, PNG, WebP, BMP, TIFF, HEIC or AVIF picture"},
     "box": {
         "type": "string",
         "description": "Your own box in the upright picture, which picks the face to judge",
@@ -28,14 +26,31 @@ FIELDS = {
     },
     "box_format": {"type": "string", "enum": ["xywh", "xyxy"], "default": "xywh", "description": "The form of box"},
     "cropped": {"type": "boolean", "default": False, "description": "The picture is a face crop already"},
+    "show": {
+        "type": "string",
+        "enum": _SHOWS,
+        "description": "Add `shown` to the row: a small copy of the judged frame, or that and its evidence map",
+    },
 }
+ATTEMPT_FIELDS = PICTURE_FIELDS | {
+    "file": {
+        "type": "array",
+        "items": _BINARY,
+        "description": "Three or more pictures in the order taken, or one MP4, MOV, WebM, MKV or AVI clip",
+    }
+}
+_NAMES = ", ".join(PICTURE_FIELDS)
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 class Upload(NamedTuple):
+    """What a request holds. A burst has no `name`."""
+
     name: str | None
-    content: bytes
+    files: list[bytes]
     framing: Framing
+    show: str | None
+    is_attempt: bool
 
 
 def overloaded() -> HTTPException:
@@ -66,7 +81,7 @@ class Receiver:
         self._free_bytes = limits.num_places * limits.max_upload_bytes
 
     @asynccontextmanager
-    async def receive(self, request: Request) -> AsyncIterator[Upload]:
+    async def receive(self, request: Request, is_attempt: bool) -> AsyncIterator[Upload]:
         """Yield a request's upload. Its bytes count against the bound until the block ends."""
         received = 0
 
@@ -82,16 +97,17 @@ class Receiver:
 
         self._check_size(int(request.headers.get("content-length", 0)))
         try:
-            yield await _read_upload(await self._read_form(request, chunks()))
+            yield await _read_upload(await self._read_form(request, chunks(), is_attempt), is_attempt)
         finally:
             self._free_bytes += received
 
-    async def _read_form(self, request: Request, chunks: AsyncGenerator[bytes, None]) -> FormData:
+    async def _read_form(self, request: Request, chunks: AsyncGenerator[bytes, None], is_attempt: bool) -> FormData:
         if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             raise HTTPException(415, "send the picture as multipart/form-data, in the field file")
         if request.query_params:
-            raise HTTPException(422, f"the URL takes no parameter; send {', '.join(FIELDS)} as fields of the form")
-        parser = _WholeFormParser(request.headers, chunks, max_files=1, max_fields=len(FIELDS))
+            raise HTTPException(422, f"the URL takes no parameter; send {_NAMES} as fields of the form")
+        max_files = self._limits.max_frames if is_attempt else 1
+        parser = _WholeFormParser(request.headers, chunks, max_files=max_files, max_fields=len(PICTURE_FIELDS))
         parser.spool_max_size = self._limits.max_upload_bytes
         try:
             async with asyncio.timeout(self._limits.upload_timeout):
@@ -100,6 +116,8 @@ class Receiver:
             cause = f"the upload took more than {self._limits.upload_timeout:g} s"
             raise HTTPException(408, cause, {"Connection": "close"}) from error
         except MultiPartException as error:
+            if is_attempt and error.message.startswith("Too many files"):
+                raise HTTPException(413, f"the attempt has more than {max_files} frames; give fewer") from error
             raise HTTPException(400, f"the form cannot be read: {error.message}") from error
         except ClientDisconnect as error:
             raise HTTPException(400, "the upload was cut off") from error
@@ -109,21 +127,24 @@ class Receiver:
             raise HTTPException(413, f"the upload is over the limit of {self._limits.max_upload_mb:g} MB")
 
 
-async def _read_upload(form: FormData) -> Upload:
+async def _read_upload(form: FormData, is_attempt: bool) -> Upload:
     try:
-        file = form.get("file")
-        if not isinstance(file, UploadFile):
+        files = [each for each in form.getlist("file") if isinstance(each, UploadFile)]
+        if not files or len(files) < len(form.getlist("file")):
             raise HTTPException(422, "the field file must be an uploaded picture; a URL or a path is never opened")
         # A mistyped box that was ignored would let the matcher and the detector look at different faces.
-        if strange := [name for name in form if name not in FIELDS or len(form.getlist(name)) > 1]:
-            raise HTTPException(
-                422, f"the field {strange[0]!r:.40} is unknown or repeated; the fields are {', '.join(FIELDS)}"
-            )
+        for name in form:
+            if name != "file" and (name not in PICTURE_FIELDS or len(form.getlist(name)) > 1):
+                raise HTTPException(422, f"the field {name!r:.40} is unknown or repeated; the fields are {_NAMES}")
+        if (show := form.get("show")) not in (None, *_SHOWS):
+            raise HTTPException(422, "the field show must be picture or evidence")
         cropped = _BOOLEANS.get(str(form.get("cropped", "false")).lower())
         if cropped is None:
             raise HTTPException(422, "the field cropped must be true or false")
         box = parse_box(str(form["box"])) if "box" in form else None
-        return Upload(file.filename, await file.read(), Framing(box, cropped, form.get("box_format", "xywh")))  # type: ignore[arg-type]
+        framing = Framing(box, cropped, form.get("box_format", "xywh"))  # type: ignore[arg-type]
+        path = files[0].filename if len(files) == 1 else None
+        return Upload(path, [await file.read() for file in files], framing, show and str(show), is_attempt)
     except SPLUADError as error:
         raise HTTPException(422, f"{error!s:.200}") from error
     finally:
