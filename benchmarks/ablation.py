@@ -25,7 +25,7 @@ WIDE_TOWER = {"digital": {"image_size": 112, "num_blocks": 4, "first_tuned_block
 DINOV2_BASE = "facebook/dinov2-base+sentence-transformers/all-MiniLM-L6-v2"
 VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
     DIGITAL: {
-        "lora": {},
+        "small": {},
         "no cues": {"cue_share": 0, "max_steps": 50},
         "frozen tower": {"lora_rank": 0, "tune_layer_norms": False, "max_steps": 64},
         "SigLIP at 112 pixels": WIDE_TOWER | {"backbone": "google/siglip-base-patch16-224", "max_steps": 30},
@@ -43,7 +43,7 @@ def main(
         data: A manifest with train and validation splits, and a `source` column.
         output_dir: Where each run and its figures are kept.
         max_steps: The length of a run. A variant whose steps cost more or less sets its own, to take as long.
-        variants: Your own changes to the lora recipe, by family and name.
+        variants: Your own changes to the small recipe, by family and name.
     """
     faces = load_faces(data, splits=["train", "validation"])
     print("| Branch | Variant | Steps | CPU seconds | AUC | AUC on new sources |\n|---|---|--:|--:|--:|--:|")
@@ -58,7 +58,7 @@ def run(faces: DatasetDict, family: str, folder: Path, changes: dict[str, Any]) 
     """Return the figures of one branch, trained on its own family alone."""
     if not (path := folder / "ablation.json").exists():
         settings = TrainingSettings.from_recipe(
-            "lora", resume_from_checkpoint="latest", **{"batch_size": BATCH_SIZE} | changes
+            "small", resume_from_checkpoint="latest", **{"batch_size": BATCH_SIZE} | changes
         )
         cues = [cue.name for cue in chosen_cues(settings) if cue.family == family]
         idle = {other: IDLE for other in FAMILIES if other != family}

@@ -8,6 +8,7 @@ from spl_uad_hf.errors import ModelError
 SHARED = Path(__file__).parents[2] / "shared"
 YUNET = SHARED / "yunet" / "face_detection_yunet_2023mar.onnx"
 TOY_SETTINGS = {"max_steps": 30, "batch_size": 8, "eval_steps": 30, "learning_rate": 0.01, "mixed_precision": "no"}
+TOY_CROPS = {"physical": {}, "digital": {}}  # Both at the tiny tower's own size.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -81,7 +82,8 @@ def toy_settings(tiny_clip):
 
     def make(recipe="default", **overrides):
         backbone = {} if "init_from" in overrides else {"backbone": tiny_clip}
-        return TrainingSettings.from_recipe(recipe, **TOY_SETTINGS | backbone | overrides)
+        small = TOY_CROPS if backbone and recipe in ("default", "small") else {}
+        return TrainingSettings.from_recipe(recipe, **TOY_SETTINGS | backbone | small | overrides)
 
     return make
 

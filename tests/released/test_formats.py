@@ -83,6 +83,7 @@ def test_a_run_of_format_1_goes_on_with_the_options_that_its_refusal_names(tmp_p
 
 def test_a_run_of_format_2_goes_on_with_its_own_split_and_classes(tmp_path, capsys):
     data, folder = write_format_2_data(tmp_path / "data"), shutil.copytree(HERE / "format_2/run", tmp_path / "run")
-    assert resume(data, folder, "--seed=1") == 2
-    assert "seed 0, not 1" in capsys.readouterr().err
-    assert_finished_as_begun("format_2", data, folder, ["--face_detector=haar"])
+    assert resume(data, folder, "--seed=1", "--face_detector=haar") == 2
+    causes, _, options = capsys.readouterr().err.rpartition("resume with: ")
+    assert "seed 0, not 1" in causes
+    assert_finished_as_begun("format_2", data, folder, [*shlex.split(options), "--face_detector=haar"])

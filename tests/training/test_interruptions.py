@@ -79,7 +79,9 @@ def test_a_checkpoint_holds_the_adapter_and_the_optimiser_alone(unfinished):
     assert [path.name for path in unfinished.glob("checkpoint-*")] == ["checkpoint-2"]
     for path in (unfinished / "checkpoint-2").glob("*.safetensors"):
         tensors = load_file(path)
-        assert all("spl_branches" in name or name.endswith(("step", "exp_avg", "exp_avg_sq")) for name in tensors)
+        assert all(
+            "spl_branches" in name or name.endswith(("step", "exp_avg", "exp_avg_sq", "average")) for name in tensors
+        )
         assert all(tensor.isfinite().all() for tensor in tensors.values())
 
 
@@ -227,7 +229,7 @@ def test_two_processes_end_with_identical_weights(quick_train, tiny_clip, toy_ma
     launch += f"--main_process_ip 127.0.0.1 --main_process_port {port}"
     # With four parts, some hold no sample of one branch.
     options = "--max_steps 3 --batch_size 4 --gradient_accumulation_steps 2 "
-    options += "--learning_rate 0.01 --eval_steps 30 --mixed_precision no"
+    options += "--learning_rate 0.01 --eval_steps 30 --mixed_precision no --physical {} --digital {}"
     places = [f"--data={toy_manifest}", f"--backbone={tiny_clip}", f"--output_dir={tmp_path / 'two'}"]
     subprocess.run(
         [sys.executable, *launch.split(), tmp_path / "record.py", EXAMPLE, *places, *options.split()],

@@ -133,12 +133,7 @@ def test_branches_with_their_own_views_and_lora_learn_from_a_recipe(quick_train,
     assert model.crop.sizes == (16, 24)
     assert model.record["settings"]["physical"]["readout_blocks"] == [1, 2]
     learnt = [tensor.any() for name, tensor in adapter_weights(tmp_path / "model").items() if name.endswith(".up")]
-    assert learnt == [True] * 8
-    assert accuracy(tmp_path / "model") >= 0.9
-
-
-def test_the_lora_recipe_learns_both_families(quick_train, tmp_path):
-    quick_train(recipe="lora", physical={}, digital={}, max_steps=60, eval_steps=60, seed=1)
+    assert learnt == [True] * 4 * 6  # Tuned blocks, and each one's linear layers.
     assert accuracy(tmp_path / "model") >= 0.9
 
 

@@ -22,7 +22,7 @@ ROWS = ROWS.assign(attack_type=None, subject=None)
 
 
 def pairs(**changes):
-    sampler = batches.BalancedSampler(ROWS, TrainingSettings.from_recipe("lora", **changes), 32)
+    sampler = batches.BalancedSampler(ROWS, TrainingSettings.from_recipe(**changes), 32)
     draws = [draw for step in range(60) for draw in sampler.batch(step)]
     return [pd.DataFrame(draws[start::2]).join(ROWS, on="row") for start in (0, 1)]
 
@@ -102,4 +102,4 @@ def test_only_the_named_cues_are_drawn(quick_train):
     ],
 )
 def test_a_setting_for_both_branches_replaces_a_branchs_own_in_the_recipe(chosen, digital):
-    assert TrainingSettings.from_recipe("lora", **chosen).digital.keys() == digital
+    assert TrainingSettings.from_recipe(**chosen).digital.keys() == digital

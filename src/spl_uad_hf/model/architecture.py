@@ -49,7 +49,8 @@ class Architecture:
             first_prompted_block, first_tuned_block, readout_blocks, patch_block, lora_rank, tune_layer_norms,
             num_image_prompts and face_windows.
         digital: The same for the digital branch.
-        classifier: "text" compares the picture with descriptions. "linear" is a plain head, with no text tower.
+        classifier: "text" compares the picture with descriptions. "linear" is a plain head, with no text tower. With
+            "linear+text", the plain head tells live from attack, and the descriptions only tell the types apart.
         projection_dim: The width in which towers that were never aligned are compared.
         shared_branch: One set of parameters serves both families, for comparison with two.
         loss: "cross_entropy" is equation 1's, over live and every type. "logistic" tells only live from attack.
@@ -78,7 +79,7 @@ class Architecture:
     tune_layer_norms: bool = False
     physical: dict[str, Any] = field(default_factory=dict)
     digital: dict[str, Any] = field(default_factory=dict)
-    classifier: Literal["text", "linear"] = "text"
+    classifier: Literal["text", "linear", "linear+text"] = "text"
     projection_dim: int = 32
     shared_branch: bool = False
     loss: Literal["cross_entropy", "logistic", "squared"] = "logistic"

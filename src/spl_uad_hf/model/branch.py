@@ -132,11 +132,13 @@ class BranchOutput(NamedTuple):
     Attributes:
         type_logits: Each type's (faces, types) log-odds against live.
         image_drift: How far each image feature is from the frozen one.
+        picture_logits: The head's part of `type_logits`, without the patches'. (faces, 1) where one serves all types.
         patch_logits: (faces, patches, 1), row by row, where the model scores patches.
     """
 
     type_logits: Tensor
     image_drift: Tensor
+    picture_logits: Tensor
     patch_logits: Tensor | None = None
 
     @property
@@ -208,19 +210,23 @@ class Branch:
 
     def _finish(self, features: Features, run: Runner) -> BranchOutput:
         pooled = self.trunk.pooled(features[HIDDEN], self.last_blocks, run)
-        last, patch_logits = self._last(pooled).float(), None
+        last, readout, patch_logits = self._last(pooled).float(), self.readout, None
         # The score is a small difference of cosines, which half precision would round away.
         with torch.autocast(pooled.device.type, enabled=False):
-            type_logits = self.head(self.readout(features, last))
-            if self.readout.patch_scores is not None:
-                patch_logits = self.readout.patch_scores(features[LAST_PATCHES])
-                type_logits = (type_logits + highest_third(patch_logits).mean(1)) / 2
+            by_head = self.head(readout(features, last))
+            type_logits = picture = by_head if readout.score is None else readout.score(readout.joined(features, last))
+            if readout.patch_scores is not None:
+                patch_logits = readout.patch_scores(features[LAST_PATCHES])
+                type_logits = (picture + highest_third(patch_logits).mean(1)) / 2
+            if readout.score is not None:
+                # The head shares the odds out among the types, and leaves their mean as it is.
+                type_logits = type_logits + by_head.log_softmax(-1) + math.log(len(self.types))
         if PLAIN not in features:
-            return BranchOutput(type_logits, torch.zeros_like(type_logits[:, 0]), patch_logits)
+            return BranchOutput(type_logits, torch.zeros_like(type_logits[:, 0]), picture, patch_logits)
         prompted, plain = (
             functional.normalize(self.projection(each).float(), dim=-1) for each in (pooled, features[PLAIN])
         )
-        return BranchOutput(type_logits, (prompted - plain).abs().mean(-1), patch_logits)
+        return BranchOutput(type_logits, (prompted - plain).abs().mean(-1), picture, patch_logits)
 
 
 def _stacked(blocks: Sequence[Block]) -> Block:

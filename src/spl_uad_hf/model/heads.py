@@ -57,7 +57,7 @@ class LinearHead(Head):
         return features.expand(-1, len(self.classes) - 1)
 
 
-HEADS: dict[str, type[Head]] = {"text": TextHead, "linear": LinearHead}
+HEADS: dict[str, type[Head]] = {"text": TextHead, "linear": LinearHead, "linear+text": TextHead}
 
 
 def _class_features(backbone: Backbone, text: TextBranch, classes: list[list[str]], sample: bool) -> Tensor:

@@ -114,13 +114,15 @@ def sample_losses(
     cost, losses = _COSTS[settings.loss], torch.zeros(len(targets.is_attack), device=targets.is_attack.device)
     unknown = targets.is_attack & (targets.families == UNKNOWN_FAMILY)
     unknown_evidence = []
-    for family, (logits, image_drift, patch_logits) in outputs.items():
+    # The head and the patches each answer for themselves. A loss on their mean would teach one to cancel the other.
+    for family, (type_logits, image_drift, logits, patch_logits) in outputs.items():
         rows, branch = targets.rows_for(family), branches[family]
-        is_attack, evidence = (
-            targets.is_attack[rows],
-            cost.evidence(logits, _own_types(branch.types, targets.types[rows])),
-        )
+        is_attack, is_own = targets.is_attack[rows], _own_types(branch.types, targets.types[rows])
+        is_pooled = branch.readout.score is not None
+        evidence = logits[:, 0] if is_pooled else cost.evidence(logits, is_own)
         own = torch.where(is_attack, cost.of_attack(evidence), cost.of_live(logits))
+        if is_pooled:
+            own = own - is_attack * _logsumexp(type_logits.log_softmax(-1), is_own)
         if patch_logits is not None:
             traces = cost.of_attack(highest_third(patch_logits)[..., 0])
             by_patch = torch.where(is_attack, traces.mean(1), cost.of_live(patch_logits).mean(1))

@@ -77,7 +77,7 @@ class TextBranch(nn.Module):
         self.register_buffer("frozen_features", torch.zeros(len(self.sentences), text_width))
         self.register_buffer("class_embeddings", torch.zeros(len(self.classes), text_width))
 
-        is_used = settings.classifier == "text"
+        is_used = settings.classifier != "linear"
         self.depth = min(settings.text_prompt_depth or len(tower.blocks), len(tower.blocks))
         self.context = Context(settings.context_tokens("text") * is_used, text_width, tower.width)
         self.prompts = new_prompts(self.depth, settings.num_text_prompts * is_used, tower.width)

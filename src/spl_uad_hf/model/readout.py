@@ -114,16 +114,16 @@ class PatchDetectors(nn.Module):
         return functional.linear(pooled, self.weight) * (PATCH_GAIN * pooled.shape[-1] ** -0.5)
 
 
-class PatchScores(nn.Module):
-    """Each patch's log-odds of any attack. A trace must then show in many places, and not in a picture's gist."""
+class LinearScore(nn.Module):
+    """The log-odds of any attack, for a picture or for each of its patches."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.linear = StandardLinear(width, 1, INITIAL_STD, LINEAR_HEAD_GAIN * width**-0.5)
         self.bias = nn.Parameter(torch.zeros(1))
 
-    def forward(self, patches: Tensor) -> Tensor:
-        return self.linear(patches.float()) + LINEAR_HEAD_GAIN * self.bias
+    def forward(self, features: Tensor) -> Tensor:
+        return self.linear(features.float()) + LINEAR_HEAD_GAIN * self.bias
 
 
 def highest_third(values: Tensor) -> Tensor:
@@ -151,7 +151,10 @@ class Readout(nn.Module):
         self.origin = None if self.is_aligned else nn.Parameter(torch.randn(outputs) * (not is_linear))
         widens = self.is_aligned and (inputs or has_patches)
         self.widen = nn.Parameter(torch.randn(wide, outputs) * wide**-0.5) if widens else None
-        self.patch_scores = PatchScores(width) if architecture.patch_loss_weight else None
+        # A trace must then show in many places, and not in a picture's gist.
+        self.patch_scores = LinearScore(width) if architecture.patch_loss_weight else None
+        has_score = architecture.classifier == "linear+text"
+        self.score = LinearScore(inputs + wide * self.is_aligned) if has_score else None
 
     def fit(self, features: Features, last: Tensor) -> None:
         """Standardise by the statistics of these faces."""
@@ -161,15 +164,21 @@ class Readout(nn.Module):
             self.patches.detect.fit(features[PATCHES].float())
         if self.patch_scores is not None:
             self.patch_scores.linear.fit(features[LAST_PATCHES].float())
+        if self.score is not None:
+            self.score.linear.fit(self.joined(features, last))
 
     @torch.no_grad()
     def decay(self, share: float) -> None:
         """Shrink the weights of the pooled features, if this step has taught them."""
-        if self.pooled is not None and self.pooled.weight.grad is not None:
-            self.pooled.weight.mul_(max(0.0, 1 - share))
+        for layer in (self.pooled, self.score and self.score.linear):
+            if layer is not None and layer.weight.grad is not None:
+                layer.weight.mul_(max(0.0, 1 - share))
 
     def forward(self, features: Features, last: Tensor) -> Tensor:
         """`last` is the tower's own feature: projected where it is aligned with text."""
+        if self.score is not None:
+            # A type is often one source's, so a tower that learnt the types would learn the sources.
+            features, last = {name: tensor.detach() for name, tensor in features.items()}, last.detach()
         evidence = [] if self.origin is None else [self.origin]
         if self.pooled is not None:
             evidence.append(self.pooled(self._pooled_inputs(features, last)))
@@ -180,6 +189,9 @@ class Readout(nn.Module):
         total = sum(evidence[1:], evidence[0])
         return total if self.widen is None else last + functional.linear(total, self.widen)
 
+    def joined(self, features: Features, *more: Tensor) -> Tensor:
+        """Return all that was pooled, side by side."""
+        return torch.cat([*(features[name] for name in self.names), *more], dim=-1).float()
+
     def _pooled_inputs(self, features: Features, last: Tensor) -> Tensor:
-        pooled = [features[name] for name in self.names]
-        return torch.cat(pooled if self.is_aligned else [*pooled, last], dim=-1).float()
+        return self.joined(features) if self.is_aligned else self.joined(features, last)

@@ -25,10 +25,16 @@ TIGHT_SHARE, TIGHT_RANGE = 0.25, 1.35
 
 
 class View:
-    """A face, cropped with the random choices that `seed` fixes."""
+    """A face, cropped with the random choices that `seed` fixes. With `only`, the other family's square is black."""
 
     def __init__(
-        self, picture: NDArray[np.uint8], box: Box, crop: CropSettings, augmentation: Augmentation, seed: list[int]
+        self,
+        picture: NDArray[np.uint8],
+        box: Box,
+        crop: CropSettings,
+        augmentation: Augmentation,
+        seed: list[int],
+        only: str | None = None,
     ) -> None:
         self._sizes, self._intensity, self._seed = crop.sizes, augmentation.cue_intensity, seed
         # One camera, so that the cue alone tells a simulated attack from its source.
@@ -45,26 +51,31 @@ class View:
             # A narrow crop stands for a picture that was cut tight, of which no close-up can show more.
             narrow = wide < crop.close_up_width <= crop.crop_width
             regions.append(crop_region(picture, moved, wide if narrow else crop.close_up_width))
-        self._scenes = [self._captured(picture, box, *each) for each in zip(regions, crop.sizes, strict=True)]
+        places = range(len(regions)) if only is None else [self._place(only)]
+        self._scenes = {place: self._captured(picture, box, regions[place], crop.sizes[place]) for place in places}
         self._is_mirrored = augmentation.flip and rng.random() < 0.5
 
     def plain(self) -> NDArray[np.uint8]:
-        return self._joined([scene.pixels for scene in self._scenes])
+        return self._joined({})
 
     def with_cue(self, cue: Cue, candidate: int, donor: Scene | None = None) -> NDArray[np.uint8]:
         """Draw the cue on the square that its family's branch sees. `donor` is someone else's picture."""
-        squares, own = [scene.pixels for scene in self._scenes], -1 if cue.family == DIGITAL else 0
-        rng = np.random.default_rng([*self._seed, 3 + candidate])
-        squares[own] = cue.apply(*self._scenes[own], self._intensity, rng, donor)
-        return self._joined(squares)
+        own, rng = self._place(cue.family), np.random.default_rng([*self._seed, 3 + candidate])
+        return self._joined({own: cue.apply(*self._scenes[own], self._intensity, rng, donor)})
+
+    def _place(self, family: str) -> int:
+        return len(self._sizes) - 1 if family == DIGITAL else 0
 
     def _captured(self, picture: NDArray[np.uint8], face: Box, region: Box, size: int) -> Scene:
         """Cues are drawn at the camera's resolution. Drawn finer, a swap's softness would vanish in a soft picture."""
         scene = cut_scene(picture, face, region, self._camera.side(size, region, face))
         return scene._replace(pixels=self._camera.capture(scene))
 
-    def _joined(self, squares: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
-        return side_by_side([self._finished(*each) for each in zip(squares, self._sizes, strict=True)])
+    def _joined(self, drawn: dict[int, NDArray[np.uint8]]) -> NDArray[np.uint8]:
+        squares: list[NDArray[np.uint8]] = [np.zeros((size, size, 3), np.uint8) for size in self._sizes]
+        for place, scene in self._scenes.items():
+            squares[place] = self._finished(drawn.get(place, scene.pixels), self._sizes[place])
+        return side_by_side(squares)
 
     def _finished(self, square: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
         square = cut_square(self._camera.deliver(square), Box(0, 0, len(square), len(square)), size)

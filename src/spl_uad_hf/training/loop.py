@@ -19,6 +19,7 @@ from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.model.adapter import adapter_state, set_adapter_state
 from spl_uad_hf.model.branch import Branch
 from spl_uad_hf.model.modeling import SPLUADModel
+from spl_uad_hf.model.readout import StandardLinear
 from spl_uad_hf.text import seconds_between_updates
 from spl_uad_hf.training.batches import Part, Parts, Sample
 from spl_uad_hf.training.checkpoints import Progress, load_checkpoint, resume_hint, save_checkpoint
@@ -52,10 +53,17 @@ class Objective(nn.Module):
         model, branches = self.model, self.model.branches(self.families)
         faces = CachedFaces([], model.device, self.cache)
         samples = part.real + self._hardest(part.candidates, branches, faces)
-        labels, families, types = torch.tensor([sample[1:] for sample in samples], device=model.device).T
-        faces = faces.others([sample.face for sample in samples])
-        loss = model(faces, labels, families, types=types, branches=branches, loss_only=True).loss
-        return loss * len(samples) / part.step_size
+        total = torch.zeros((), device=model.device)
+        for only in dict.fromkeys(sample.only for sample in samples):
+            own = [sample for sample in samples if sample.only == only]
+            numbers = [(sample.is_attack, sample.family, sample.type) for sample in own]
+            labels, families, types = torch.tensor(numbers, device=model.device).T
+            faces = faces.others([sample.face for sample in own])
+            learners = {only: branches[only]} if only else branches
+            total = (
+                total + len(own) * model(faces, labels, families, types=types, branches=learners, loss_only=True).loss
+            )
+        return total / part.step_size
 
     @torch.no_grad()
     def _hardest(
@@ -190,9 +198,7 @@ class Loop:
     def _validate(self, progress: Progress) -> None:
         fusion, metrics, figures = self.validation.run(self.model)
         if self.accelerator.is_main_process:
-            told = ", ".join(
-                f"{name[:3].upper()}{name[3:].replace('_', ' ')} {value:.4f}" for name, value in figures.items()
-            )
+            told = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
             logger.info("Step %d: %s %s.", progress.step, self.validation.source, told)
         self.accelerator.log(figures, step=progress.step)
         # Of equals, the later has learnt more from the simulated attacks, which validation does not hold.
@@ -204,7 +210,7 @@ class Loop:
     def _fit_readouts(self, families: Sequence[str]) -> None:
         sampler, count = self.parts.sampler, min(STATISTICS_FACES, len(self.parts.rows))
         draws = [draw for step in range(math.ceil(count / sampler.batch_size)) for draw in sampler.batch(step)]
-        if any(readout.pooled is None for readout in self.readouts.values()):
+        if not any(isinstance(part, StandardLinear) for own in self.readouts.values() for part in own.modules()):
             return
         views = [self.parts.samples(draw._replace(with_cues=False), for_both=True)[0].face for draw in draws[:count]]
         faces = CachedFaces(views, self.model.device, self.objective.cache)

@@ -119,7 +119,7 @@ def _train(
     if settings.feature_cache:
         cache = FeatureCache(Path(settings.feature_cache), model, accelerator.mixed_precision, torch.float16)
         exact_cache = FeatureCache(Path(settings.feature_cache), model, "no", torch.float32)
-    sampler = BalancedSampler(rows, settings, batch_size)
+    sampler = BalancedSampler(rows, settings, batch_size, start.trained)
     parts = Parts(
         splits[TRAIN], sampler, settings, model.crop, model.settings.descriptions, start.cues, cache, num_parts
     )

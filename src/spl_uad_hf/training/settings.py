@@ -87,6 +87,8 @@ class TrainingSettings(Augmentation, Architecture):
             steps so far. 0 takes the last step's.
         rare_type_repeats: Draw the pictures of a rare type or source up to this many times as often as a common one's.
         paired_share: How often an attack comes with a live face of the same subject, or else the same source.
+        separate_live: That live face, and what is simulated from it, teach only the attack's branch. Otherwise a
+            branch also gets the live faces of the other's sources, which it tells from its attacks by their look.
         cue_share: The share of a batch's live faces that are also made into simulated attacks. 0 switches CAA off.
         cues: The kinds of simulated attack. By default, all.
         cue_candidates: How many simulated attacks are made from such a face. The hardest is trained on.
@@ -119,6 +121,7 @@ class TrainingSettings(Augmentation, Architecture):
     average_share: float = _share(0.0)
     rare_type_repeats: int = _count(1)
     paired_share: float = _share(0.0)
+    separate_live: bool = False
     cue_share: float = _share(0.0)
     cues: list[str] | None = None
     cue_candidates: int = _count(2)
