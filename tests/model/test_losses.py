@@ -24,7 +24,7 @@ def log_p(weight):
 def test_each_kind_of_face_costs_what_the_manual_says(tiny_clip, loss, of_live, of_print, of_untyped, of_no_family):
     weights = {"text_consistency_weight": 0, "image_consistency_weight": 0}
     model = SPLUADModel.from_backbone(tiny_clip, loss=loss, **weights)
-    branch, output = model.branches()["physical"], BranchOutput(torch.ones(4, 6), torch.zeros(4))
+    branch, output = model.branches()["physical"], BranchOutput(torch.ones(4, 6), torch.zeros(4), torch.ones(4, 6))
     targets = Targets(
         torch.tensor([False, True, True, True]),
         torch.tensor([-1, 0, 0, -1]),
@@ -39,6 +39,15 @@ def test_every_patch_of_a_live_face_counts_and_the_highest_third_of_an_attacks(t
     model = SPLUADModel.from_backbone(tiny_clip, loss="squared", **weights)
     exact, patches = torch.tensor([[-6.0], [6]]).expand(2, 6), torch.tensor([-6.0, 0, -6, 6, -6, -6]).expand(2, 6)
     targets = Targets(torch.tensor([False, True]), torch.tensor([-1, 0]), torch.tensor([-1, 0]))
-    outputs = {"physical": BranchOutput(exact, torch.zeros(2), patches[..., None])}
+    outputs = {"physical": BranchOutput(exact, torch.zeros(2), exact, patches[..., None])}
     losses = sample_losses(model.branches(), outputs, targets, model.settings)
     assert losses.tolist() == pytest.approx([2 * (6**2 + 12**2) / 24 / 6, 2 * 6**2 / 24 / 2])
+
+
+def test_a_pooled_score_tells_live_from_attack_and_the_types_teach_only_the_head(tiny_clip):
+    weights = {"text_consistency_weight": 0, "image_consistency_weight": 0}
+    model = SPLUADModel.from_backbone(tiny_clip, loss="squared", classifier="linear+text", **weights)
+    targets = Targets(torch.tensor([False, True, True]), torch.tensor([-1, 0, 0]), torch.tensor([-1, 0, -1]))
+    outputs = {"physical": BranchOutput(torch.ones(3, 6), torch.zeros(3), torch.ones(3, 1))}
+    losses = sample_losses(model.branches(), outputs, targets, model.settings)
+    assert losses.tolist() == pytest.approx([7**2 / 24, 5**2 / 24 + math.log(6), 5**2 / 24], abs=1e-5)

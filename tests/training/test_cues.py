@@ -46,16 +46,18 @@ def test_the_candidate_that_looks_most_live_is_trained_on(trained_model):
     torch.testing.assert_close(objective(Part([live], [candidates], 2)), objective(Part([live, hardest], [], 2)))
 
 
-def test_simulated_and_real_types_never_learn_from_each_others_attacks(trained_model):
-    model = SPLUADModel.from_pretrained(trained_model)
+def test_simulated_and_real_types_never_learn_from_each_others_attacks(quick_train):
+    model = quick_train(classifier="text", max_steps=1)
     names, branch = attack_types(model.settings.descriptions, "digital"), model.branches()["digital"]
     output = branch(branch.trunk(random_pairs(2)))
-    output.type_logits.zero_().requires_grad_()
+    output.picture_logits.zero_().requires_grad_()
     targets = Targets(
         torch.tensor([True, True]), torch.tensor([1, 1]), torch.tensor([names.index("simulated_blend"), -1])
     )
     sample_losses({"digital": branch}, {"digital": output}, targets, model.settings).sum().backward()
-    taught = [{name for name, gradient in zip(names, row, strict=True) if gradient} for row in output.type_logits.grad]
+    taught = [
+        {name for name, gradient in zip(names, row, strict=True) if gradient} for row in output.picture_logits.grad
+    ]
     assert taught == [{"simulated_blend"}, {name for name in names if not name.startswith("simulated_")}]
 
 

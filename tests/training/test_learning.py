@@ -76,7 +76,9 @@ def test_readout_decay_shrinks_the_readout_alone_and_spares_a_trained_model(quic
         quick_train(str(decay), max_steps=1, readout_decay=decay)
     kept, decayed = (adapter_weights(tmp_path / name) for name in ("0", "50"))
     changed = [name for name in kept if not torch.equal(kept[name], decayed[name])]
-    assert [name.endswith("readout.pooled.weight") for name in changed] == [True, True]
+    assert (
+        sorted(name.split(".readout.")[1] for name in changed) == ["pooled.weight"] * 2 + ["score.linear.weight"] * 2
+    )
     assert all(decayed[name].norm() < kept[name].norm() for name in changed)
     assert quick_train(init_from=trained_model).record["settings"]["readout_decay"] == 0
 

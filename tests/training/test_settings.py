@@ -52,7 +52,7 @@ def test_a_wrong_option_gets_one_message(toy_manifest, tmp_path, capsys, options
     [
         ("mixed_precision: no", {}, {"mixed_precision": "no"}),
         ("max_steps: 5", {"num_train_epochs": 2}, {"max_steps": None}),
-        ("init_from: starter", {}, {"learning_rate": pytest.approx(6e-4)}),
+        ("init_from: starter", {}, {"learning_rate": pytest.approx(2e-4)}),
         ("learning_rate: 0.1", {"init_from": "starter"}, {"learning_rate": 0.1}),
     ],
 )

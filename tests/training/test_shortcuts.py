@@ -34,6 +34,12 @@ def test_an_attack_comes_with_a_live_face_of_its_source_in_the_same_view():
     assert attacks["view"].is_unique
 
 
+def test_a_live_face_teaches_only_the_branch_of_the_attack_that_it_comes_with():
+    attacks, live = pairs()
+    assert live["family"].tolist() == attacks["label"].tolist()
+    assert pairs(separate_live=False)[1]["family"].isna().all()
+
+
 def test_every_live_source_is_drawn_often_and_made_into_attacks():
     _, live = pairs()
     assert (live["source"] == "album").mean() > 0.04
@@ -42,7 +48,7 @@ def test_every_live_source_is_drawn_often_and_made_into_attacks():
 
 def test_a_pair_is_cropped_and_damaged_alike(quick_train, monkeypatch):
     seeds, view = [], batches.View
-    monkeypatch.setattr(batches, "View", lambda *arguments: seeds.append(arguments[-1]) or view(*arguments))
+    monkeypatch.setattr(batches, "View", lambda *arguments: seeds.append(arguments[-2]) or view(*arguments))
     quick_train(max_steps=1, cue_share=0)
     assert seeds[-8::2] == seeds[-7::2]
     assert len({*map(tuple, seeds[-8:])}) == 4

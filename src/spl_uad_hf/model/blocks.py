@@ -27,7 +27,12 @@ class Prompts(NamedTuple):
 def attend(queries: Tensor, keys: Tensor, values: Tensor, num_heads: int) -> Tensor:
     """Attention on (batch, tokens, width)."""
     queries, keys, values = (_split_heads(tokens, num_heads) for tokens in (queries, keys, values))
-    return functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+    if queries.requires_grad and queries.is_cpu and queries.dtype == torch.bfloat16:
+        # There, the fused kernel's backward pass takes several times as long as these products do.
+        attended = (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1) @ values
+    else:
+        attended = functional.scaled_dot_product_attention(queries, keys, values)
+    return attended.transpose(1, 2).flatten(2)
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,7 @@ class Readout(nn.Module):
     @torch.no_grad()
     def decay(self, share: float) -> None:
         """Shrink the weights of the pooled features, if this step has taught them."""
-        for layer in (self.pooled, self.score and self.score.linear):
+        for layer in (self.pooled, None if self.score is None else self.score.linear):
             if layer is not None and layer.weight.grad is not None:
                 layer.weight.mul_(max(0.0, 1 - share))
 
