@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -69,3 +70,27 @@ def test_a_size_that_only_tells_sources_apart_is_no_shortcut(tmp_path, load):
             write_picture(tmp_path / name, noise(name, height=height))
             rows.append(f"{name},{label},{source}")
     assert problems(load(write_text(tmp_path / "m.csv", "path,label,source", *rows)), "shortcut") == []
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({"door": (20, 0), "web": (0, 20)}, "100% balanced accuracy"),
+        ({"door": (18, 2), "web": (2, 18)}, "90% balanced accuracy"),
+        ({"door": (10, 10), "web": (0, 10)}, "75% balanced accuracy.*'web' 0 / 10"),
+        ({"door": (12, 8), "web": (8, 12)}, None),
+        ({"door": (20, 20)}, None),
+        ({"real": (20, 0), "fake": (0, 20)}, None),
+        ({f"camera{number}": (number % 2, 1 - number % 2) for number in range(30)}, None),
+    ],
+)
+def test_a_source_that_gives_the_class_away(tmp_path, load, counts, expected):
+    write_files(tmp_path, "live.png", "print.png")
+    rows = [
+        f"{label}.png,{label},{source}"
+        for source, both in counts.items()
+        for label, count in zip(("live", "print"), both, strict=True)
+        for _ in range(count)
+    ]
+    found = problems(load(write_text(tmp_path / "m.csv", "path,label,source", *rows)), "source_shortcut")
+    assert [bool(re.search(expected, each["message"])) for each in found] == ([True] if expected else [])

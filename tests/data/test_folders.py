@@ -105,3 +105,10 @@ def test_a_known_type_or_one_with_known_people_is_shared_out(tmp_path, load, pat
     write_files(tmp_path, *(path.format(n) for n in range(10) for path in (pattern, "live/p{}/a.png")))
     splits = load(tmp_path, validation_fraction=0.2)
     assert [sum(map(bool, rows["attack_type"])) for rows in splits.values()] == [8, 2]
+
+
+def test_a_projects_other_pictures_are_left_out_aloud(tmp_path, load, caplog):
+    write_files(tmp_path, "plot.png", "test/a.png", *(f"dataset/{k}/{n}.png" for k in ("real", "fake") for n in "ab"))
+    splits = load(tmp_path, validation_fraction=0.2)
+    assert count_labels(splits) == {name: {"attack": 1, "live": 1} for name in ("train", "validation")}
+    assert "2 file(s) beside it are left out" in caplog.text

@@ -134,12 +134,13 @@ def celeb_df(root):
 
 
 def nuaa(root):
-    write_text(root / "raw/client_train_raw.txt", r"0001\0001_00_00_01_2.jpg")
+    write_text(root / "raw/client_train_raw.txt", r"0001\0001_00_00_01_2.jpg", "0018/ann (2).jpeg")
     write_text(root / "raw/imposter_train_raw.txt", "/kaggle/input/a b/raw/ImposterRaw/0001/0001_00_00_01_2.jpg")
     write_text(root / "raw/client_test_raw.txt", r"0004\0004_01_06_03_10.jpg 10.5 20 30 20")
     write_text(root / "raw/imposter_test_raw.txt", r"0004\0004_01_06_03_10.jpg")
     return {
         "raw/ClientRaw/0001/0001_00_00_01_2.jpg": ("train", "live", None, "0001"),
+        "raw/ClientRaw/0018/ann (2).jpeg": ("train", "live", None, "0018"),
         "raw/ImposterRaw/0001/0001_00_00_01_2.jpg": ("train", "physical", "print", "0001"),
         "raw/ClientRaw/0004/0004_01_06_03_10.jpg": ("test", "live", None, "0004"),
         "raw/ImposterRaw/0004/0004_01_06_03_10.jpg": ("test", "physical", "print", "0004"),
@@ -188,7 +189,7 @@ def test_a_layout_is_recognised_and_read(tmp_path, options, name, resaved):
     for file in tmp_path.rglob("*.txt") if resaved else []:
         lines = [f" {line.replace(' ', chr(9))} " for line in file.read_text().splitlines()]
         file.write_bytes("\r\n\r\n".join(lines).encode("utf-8-sig"))
-    layout, splits = load_as_listed(tmp_path, options)
+    layout, splits, _ = load_as_listed(tmp_path, options)
     assert layout == name
     assert describe(splits) == expected
     rows = [row for split in splits.values() for row in split]

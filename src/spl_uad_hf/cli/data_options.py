@@ -7,7 +7,7 @@ from jsonargparse import ArgumentParser, Namespace
 from spl_uad_hf.data.options import DataOptions
 
 FACE_DETECTOR_HELP = "yunet, haar, or a YuNet file. By default, YuNet where it can be had"
-_DATA_HELP = "A manifest, a folder, a Parquet file or a Hub dataset"
+_DATA_HELP = "A manifest, a folder, a YOLO data.yaml, a Parquet file or a Hub dataset"
 
 
 def add_data_arguments(parser: ArgumentParser, positional: bool = False) -> None:
@@ -23,7 +23,7 @@ def add_data_arguments(parser: ArgumentParser, positional: bool = False) -> None
         "--exclude",
         action="append",
         metavar="SOURCE",
-        help="Leave out a source, or a folder or file as the data lists it; * is any text. Repeat it for several",
+        help="Leave out a source, a YOLO class, or a folder or file as listed; * is any text. Repeat it for several",
     )
     group.add_argument(
         "--max_samples", type=int, help="Use at most so many of each split: a fixed sample, by source, label and type"

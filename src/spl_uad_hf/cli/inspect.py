@@ -23,8 +23,8 @@ def run(options: Namespace) -> int:
     from spl_uad_hf.data.loading import load_as_listed
 
     data, data_options = read_data_arguments(options)
-    layout, splits = load_as_listed(data, dataclasses.replace(data_options, allow_unlabelled=True))
-    summary = {"layout": layout, **summarise(splits)}
+    layout, splits, notes = load_as_listed(data, dataclasses.replace(data_options, allow_unlabelled=True))
+    summary = {"layout": layout, **summarise(splits, notes)}
     if options.format == "json":
         print(json.dumps(summary, indent=2))
     else:

@@ -2,35 +2,30 @@
 
 import itertools
 import logging
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from datasets import Dataset, DatasetDict
 
-from spl_uad_hf.data.face_cache import CLAMPED, DISCARDED
+from spl_uad_hf.data.face_cache import CLAMPED, DISCARDED, FACELESS
+from spl_uad_hf.data.listing import Problem, problem
+from spl_uad_hf.data.shortcuts import find_shortcuts
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import LABELS, LIVE, TRAIN
 
 UNLABELLED = "unlabelled"
 TINY_CLASS = 30  # With fewer samples, one error moves a rate by over three points.
-_EXAMPLES_IN_A_MESSAGE = 3
 _FILES_IN_AN_ERROR = 50
-_SHARED = {"subject": "subject(s)", "video": "video(s)", "digest": "identical file(s)"}
-MIN_SAMPLES = 10  # For a shortcut.
-MIN_GAP = 0.5  # Between the shares of live and of attack samples that a rule picks out: 75% balanced accuracy.
+_SHARED = {
+    "subject": "subject(s)",
+    "video": "video(s), or original(s) by Roboflow's file names,",
+    "digest": "identical file(s)",
+}
 
 logger = logging.getLogger(__name__)
-
-
-class Problem(NamedTuple):
-    """One finding: a `kind` for programs, a sentence for people, and every file, subject or video concerned."""
-
-    kind: str
-    message: str
-    items: tuple[str, ...] = ()
 
 
 def check_for_training(splits: DatasetDict) -> None:
@@ -47,11 +42,11 @@ def check_for_training(splits: DatasetDict) -> None:
         raise DataError("\n  ".join(lines))
     if absent := _absent_classes(table[table["split"] == TRAIN]):
         raise DataError(f"The train split has no {' and no '.join(absent)} samples. Add some with another --data.")
-    for problem in find_problems(table):
-        logger.warning("%s", problem.message)
+    for found in find_problems(table):
+        logger.warning("%s", found.message)
 
 
-def summarise(splits: DatasetDict) -> dict[str, Any]:
+def summarise(splits: DatasetDict, notes: Iterable[Problem] = ()) -> dict[str, Any]:
     """Return each split's counts by label, attack type and source, and the problems, ready for JSON."""
     table = tabulate(splits)
     by_split = _grouped(table, "split")
@@ -60,11 +55,8 @@ def summarise(splits: DatasetDict) -> dict[str, Any]:
         "attack_types": {
             split: dict(sorted(Counter(rows["attack_type"].dropna()).items())) for split, rows in by_split.items()
         },
-        "sources": {
-            split: {source: _count_labels(own) for source, own in _grouped(rows, "source").items()}
-            for split, rows in by_split.items()
-        },
-        "problems": [problem._asdict() for problem in find_problems(table)],
+        "sources": {split: _count_by_source(rows) for split, rows in by_split.items()},
+        "problems": [found._asdict() for found in [*notes, *find_problems(table)]],
     }
 
 
@@ -78,11 +70,11 @@ def find_problems(table: pd.DataFrame) -> list[Problem]:
     readable = table[table["error"].isna()]
     labelled = readable[readable["label"] != UNLABELLED]
     return [
-        *_problem("unreadable", "file(s) cannot be read", _unreadable_files(table)),
+        *problem("unreadable", "file(s) cannot be read", _unreadable_files(table)),
         *_leaks(readable),
         *_contradictions(labelled),
         *_class_problems(table),
-        *(Problem("shortcut", message) for message in _shortcuts(labelled)),
+        *find_shortcuts(labelled),
         *_face_problems(readable),
         *_folder_types(readable),
     ]
@@ -98,16 +90,18 @@ def _grouped(table: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:
 
 
 def _count_labels(rows: pd.DataFrame) -> dict[str, int]:
-    counts = Counter(rows["label"])
-    return {label: counts[label] for label in (*LABELS, UNLABELLED) if counts[label]}
+    return _in_order(rows["label"].value_counts().to_dict())
 
 
-def _problem(kind: str, sentence: str, found: Iterable[str]) -> Iterator[Problem]:
-    if items := tuple(found):
-        # `repr` keeps a name's control characters from reaching the terminal.
-        examples = ", ".join(item if kind == "unreadable" else repr(item) for item in items[:_EXAMPLES_IN_A_MESSAGE])
-        more = ", ..." if len(items) > _EXAMPLES_IN_A_MESSAGE else "."
-        yield Problem(kind, f"{len(items):,} {sentence}: {examples}{more}", items)
+def _count_by_source(rows: pd.DataFrame) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = defaultdict(dict)
+    for (source, label), count in rows.groupby(["source", "label"], sort=False).size().items():
+        counts[source][label] = count
+    return {source: _in_order(own) for source, own in counts.items()}
+
+
+def _in_order(counts: Mapping[Any, int]) -> dict[str, int]:
+    return {label: counts[label] for label in (*LABELS, UNLABELLED) if label in counts}
 
 
 def _unreadable_files(table: pd.DataFrame) -> list[str]:
@@ -121,13 +115,15 @@ def _leaks(table: pd.DataFrame) -> Iterator[Problem]:
         rows = splits[second].dropna(subset=column).drop_duplicates(column)
         shared = rows.loc[rows[column].isin(splits[first][column]), "path" if column == "digest" else column]
         kind = "shared_picture" if column == "digest" else f"shared_{column}"
-        yield from _problem(kind, f"{things} in both {first!r} and {second!r}, which flatters results", shared)
+        yield from problem(kind, f"{things} in both {first!r} and {second!r}, which flatters results", shared)
 
 
 def _contradictions(table: pd.DataFrame) -> Iterator[Problem]:
-    is_live = table["label"] == LIVE
-    both = table.loc[is_live & table["digest"].isin(table.loc[~is_live, "digest"]), "path"]
-    yield from _problem("contradiction", "live file(s) also listed as an attack", both)
+    table = table[table["digest"].duplicated(keep=False) & (table["box_repair"] != FACELESS)]
+    # One picture may hold a live face and an attack, each with its own box.
+    is_live, faces = table["label"] == LIVE, table.groupby(["digest", "examination"], dropna=False).ngroup()
+    both = table.loc[is_live & faces.isin(faces[~is_live]), "path"]
+    yield from problem("contradiction", "live file(s) also listed as an attack", both)
 
 
 def _absent_classes(rows: pd.DataFrame) -> list[str]:
@@ -154,7 +150,7 @@ def _class_problems(table: pd.DataFrame) -> Iterator[Problem]:
 def _folder_types(table: pd.DataFrame) -> Iterator[Problem]:
     from_folders = table["private"].map(lambda columns: "attack_type" in columns).astype(bool)
     people = table.loc[table["label"] == LIVE, "subject"].dropna()
-    yield from _problem(
+    yield from problem(
         "folder_type",
         "folder(s) are read as attack types, but may be people or clips, so a carved split does not divide them "
         "(for a type on both sides, give a validation folder, or a manifest with an attack_type column)",
@@ -163,63 +159,14 @@ def _folder_types(table: pd.DataFrame) -> Iterator[Problem]:
 
 
 def _face_problems(table: pd.DataFrame) -> Iterator[Problem]:
-    yield from _problem(
+    yield from problem(
         "no_face",
         f"of {len(table):,} files show no face that was found",
-        table.loc[~table["face_found"].astype(bool), "path"],
+        table.loc[~table["face_found"].astype(bool) & (table["box_repair"] != FACELESS), "path"],
     )
     for repair, sentence in (
         (CLAMPED, "listed box(es) reach past the picture's edge, and are clamped"),
         (DISCARDED, "listed box(es) are empty, tiny or outside the picture, so the face is found anew"),
+        (FACELESS, "listed box(es) hold no face that was found, so they are not trained on, and count as refused"),
     ):
-        yield from _problem(f"box_{repair}", sentence, table.loc[table["box_repair"] == repair, "path"])
-
-
-def _shortcuts(table: pd.DataFrame) -> Iterator[str]:
-    """Describe each simple rule that tells the attacks of a type, or of a label with no type, from the live files."""
-    table = table.assign(
-        size=table["width"].astype(int).astype(str) + "x" + table["height"].astype(int).astype(str),
-        kind=table["attack_type"].fillna(table["label"]),
-        source=table["source"].fillna(""),
-    )
-    all_live = table[table["label"] == LIVE]
-    for (source, kind), attacks in table[table["label"] != LIVE].groupby(["source", "kind"]):
-        # A size that tells one source from another is harmless, as long as the source has live files too.
-        own_live = all_live[all_live["source"] == source]
-        live, whose = (own_live, "its") if source and len(own_live) >= MIN_SAMPLES else (all_live, "all")
-        where = f" in {source!r}" if source else ""
-        if min(len(live), len(attacks)) < MIN_SAMPLES:
-            continue
-        rules = {
-            "file format": _telling_value(live["format"], attacks["format"]),
-            "size": _telling_value(live["size"], attacks["size"])
-            or _telling_height(live["height"], attacks["height"]),
-        }
-        for name, rule in rules.items():
-            if rule:
-                what, attack_share, live_share = rule
-                yield (
-                    f"The {name} gives the class away: {attack_share:.0%} of the {kind!r} files{where} are {what}, "
-                    f"and {live_share:.0%} of {whose} live ones."
-                )
-
-
-def _telling_value(live: pd.Series, attacks: pd.Series) -> tuple[str, float, float] | None:
-    attack_shares, live_shares = attacks.value_counts(normalize=True).align(
-        live.value_counts(normalize=True), fill_value=0
-    )
-    gaps = (attack_shares - live_shares).abs()
-    value = gaps.idxmax()
-    return (str(value), attack_shares[value], live_shares[value]) if gaps[value] > MIN_GAP else None
-
-
-def _telling_height(live: pd.Series, attacks: pd.Series) -> tuple[str, float, float] | None:
-    heights = np.union1d(live, attacks)
-    live_shares, attack_shares = (
-        np.searchsorted(np.sort(side), heights, side="right") / len(side) for side in (live, attacks)
-    )
-    gaps = np.abs(attack_shares - live_shares)
-    best = int(gaps.argmax())
-    if gaps[best] <= MIN_GAP:
-        return None
-    return f"at most {heights[best]:.0f} pixels high", attack_shares[best], live_shares[best]
+        yield from problem(f"box_{repair}", sentence, table.loc[table["box_repair"] == repair, "path"])

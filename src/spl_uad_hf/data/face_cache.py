@@ -22,8 +22,9 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from spl_uad_hf.cores import count_cores
-from spl_uad_hf.data.listing import Entry, ListedBox, Listing
+from spl_uad_hf.data.listing import Entry, Listing, Region
 from spl_uad_hf.data.options import DataOptions
+from spl_uad_hf.data.regions import face_in
 from spl_uad_hf.data.rows import Search
 from spl_uad_hf.errors import DataError, MediaError
 from spl_uad_hf.media.boxes import Box, clamp_box, outline, whole_picture
@@ -42,6 +43,7 @@ _SECONDS_TO_WAIT_FOR_OTHERS = 120.0
 VIDEO = "video"
 CLAMPED = "clamped"
 DISCARDED = "discarded"
+FACELESS = "faceless"
 KEPT_FACE_WIDTHS = 9  # Of a video's frame: the face, and four widths on each side.
 _QUEUED_PER_WORKER = 8
 
@@ -154,6 +156,24 @@ def examine_file(file: Path, search: Search, finder: FaceFinder, frames_folder: 
     )
 
 
+def _examine_region(file: Path, region: Region, search: Search, finder: FaceFinder, frames_folder: Path) -> Findings:
+    pixels = read_reduced(file, finder.find, 1).pixels
+    if box := face_in(region, pixels, finder):
+        return examine_file(file, search._replace(box=box), finder, frames_folder)
+    # Neither the region itself, which may be a dark phone, nor another face of the picture may get its label.
+    scene = whole_picture(pixels)
+    return Findings(
+        face_found=False,
+        box_listed=False,
+        box_repair=FACELESS,
+        format=describe_picture(file).format,
+        width=scene.width,
+        height=scene.height,
+        examination=json.dumps({"found": Examination(scene, [])}),
+        frames=[StoredFrame(file=None, scene=scene, boxes=[scene])],
+    )
+
+
 def _examined(
     file: Path, header: PictureHeader | None, search: Search, finder: FaceFinder
 ) -> Iterator[tuple[Still, Examination, Box | None]]:
@@ -256,7 +276,7 @@ class _Examiner:
         file = self.listing.locate(entry)
         try:
             digest = self._digest(file)
-            return Sample(self.listing, entry, digest, self._findings(file, digest, entry.box) if find_faces else "")
+            return Sample(self.listing, entry, digest, self._findings(file, digest, entry) if find_faces else "")
         except MediaError as error:
             # Not cached: the cause may pass.
             return Sample(self.listing, entry, None, _failure(str(error)))
@@ -275,14 +295,13 @@ class _Examiner:
             raise MediaError(getattr(error, "strerror", None) or str(error)) from error
         return digest
 
-    def _findings(self, file: Path, digest: str, box: ListedBox | None) -> str:
-        key = short_hash(digest, box, self.settings)
+    def _findings(self, file: Path, digest: str, entry: Entry) -> str:
+        key = short_hash(digest, entry.region or entry.box, self.settings)
         known = self.turn.look_up(lambda: self.cache.get(key))
         if known and all(Path(frame["file"]).exists() for frame in json.loads(known)["frames"] if frame["file"]):
             return known
-        findings = json.dumps(
-            examine_file(file, self.search._replace(box=box), self.finder, self.frames_folder / key[:2] / key)
-        )
+        how = self.search._replace(box=entry.box), self.finder, self.frames_folder / key[:2] / key
+        findings = json.dumps(_examine_region(file, entry.region, *how) if entry.region else examine_file(file, *how))
         self.cache.put(key, findings)
         return findings
 

@@ -1,8 +1,9 @@
 """What a dataset says about its files, and what its labels mean. Which number is live is never guessed."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,46 @@ from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.labels import ATTACK, LIVE, parse_attack_type, parse_label
 
 ListedBox = tuple[float, ...]  # x, y, width, height. Empty where a box was listed but is of no use.
+_EXAMPLES_IN_A_MESSAGE = 3
+
+
+class Region(NamedTuple):
+    """One of a picture's boxes, which may be drawn around a face or around the phone or sheet that shows it."""
+
+    boxes: tuple[ListedBox, ...]
+    number: int
+    in_fractions: bool
+
+    @property
+    def own(self) -> ListedBox:
+        return self.boxes[self.number]
+
+
+class Problem(NamedTuple):
+    """One finding: a `kind` for programs, a sentence for people, and every file, subject or video concerned."""
+
+    kind: str
+    message: str
+    items: tuple[str, ...] = ()
+
+
+def problem(kind: str, sentence: str, found: Iterable[str]) -> Iterator[Problem]:
+    """Yield a problem that counts what was found and names the first few, if anything was."""
+    if items := tuple(found):
+        # `repr` keeps a name's control characters from reaching the terminal.
+        examples = ", ".join(item if kind == "unreadable" else repr(item) for item in items[:_EXAMPLES_IN_A_MESSAGE])
+        more = ", ..." if len(items) > _EXAMPLES_IN_A_MESSAGE else "."
+        yield Problem(kind, f"{len(items):,} {sentence}: {examples}{more}", items)
+
+
+def files_outside(dataset: str, paths: Sequence[str]) -> Iterator[Problem]:
+    """Yield the problem of media that lie beside a dataset, such as the plots of a project."""
+    if paths:
+        folders = Counter(path.rpartition("/")[0] or "." for path in paths)
+        largest = ", ".join(f"{count:,} in {name!r}" for name, count in folders.most_common(_EXAMPLES_IN_A_MESSAGE))
+        more = ", ..." if len(folders) > _EXAMPLES_IN_A_MESSAGE else "."
+        message = f"The dataset is {dataset!r}. {len(paths):,} file(s) beside it are left out: {largest}{more}"
+        yield Problem("left_out", message, tuple(paths))
 
 
 class Entry(NamedTuple):
@@ -27,6 +68,8 @@ class Entry(NamedTuple):
         file: Where the file is, if not at `path`.
         examined: The digest and findings of a row that `load_faces` returned earlier.
         other_columns: The rest of its row in a table, as JSON.
+        region: Takes the place of `box`.
+        class_name: That of its region, as the dataset spells it.
     """
 
     path: str
@@ -45,6 +88,8 @@ class Entry(NamedTuple):
     file: str | None = None
     examined: tuple[str | None, str] | None = None
     other_columns: str | None = None
+    region: Region | None = None
+    class_name: str | None = None
 
 
 @dataclass
@@ -57,6 +102,8 @@ class Listing:
         name: A short name that holds no local path.
         live_label: The value that means live, where labels are not words that we know.
         complete: Fills in what is costly to learn about an entry. It runs only for the splits that are loaded.
+        notes: What the reader has left out.
+        excluded: How many of a folder's files each `--exclude` has kept from the reader.
     """
 
     layout: str
@@ -68,6 +115,8 @@ class Listing:
     has_protocols: bool = False
     complete: Callable[[Entry], Entry] | None = None
     line_word: str = "line"
+    notes: list[Problem] = field(default_factory=list)
+    excluded: Counter[str] = field(default_factory=Counter)
 
     def locate(self, entry: Entry) -> Path:
         return self.root / (entry.file or entry.path.replace("\\", "/"))
@@ -110,7 +159,7 @@ def _meanings(listing: Listing, entries: Iterable[Entry], live_label: str | None
     if not unknown:
         return meanings
     if live_label is None:
-        raise DataError(f"{listing.place(examples[unknown[0]])}: {_why_unknown(unknown[0])}")
+        raise DataError(f"{listing.place(examples[unknown[0]])}: {_why_unknown(unknown[0], examples[unknown[0]])}")
     if parse_label(live_label) not in (None, LIVE):
         raise SettingsError(f"--live_label {live_label} names an attack. Give the value that means live.")
     live = _plain(live_label)
@@ -128,11 +177,16 @@ def _meanings(listing: Listing, entries: Iterable[Entry], live_label: str | None
     return meanings | {text: LIVE if _plain(text) == live else ATTACK for text in unknown}
 
 
-def _why_unknown(text: str) -> str:
+def _why_unknown(text: str, example: Entry) -> str:
     if _is_number(_plain(text)):
         return (
             f"the label {text!r} is ambiguous, because datasets disagree on which value is live. "
             "Say which, as in --live_label 0 or --live_label 1."
+        )
+    if example.class_name:
+        return (
+            f"the class {text!r} is not known as live or as an attack. Leave it out with --exclude, "
+            "or name the live class with --live_label, which makes the unknown ones attacks."
         )
     return (
         f"{text!r} is not a label. Use live, physical, digital or attack, "

@@ -12,9 +12,11 @@ from datasets import Dataset, DatasetDict
 from spl_uad_hf.data.builder import FINDINGS, FaceBuilder
 from spl_uad_hf.data.face_cache import Sample, cache_folder, prepare
 from spl_uad_hf.data.layouts.base import has_video_suffix
-from spl_uad_hf.data.listing import Entry, Listing, label_entries
+from spl_uad_hf.data.listing import Entry, Listing, Problem, label_entries
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.readers import Data, list_data
+from spl_uad_hf.data.readers.roboflow import original_of
+from spl_uad_hf.data.regions import separate_faces
 from spl_uad_hf.data.selection import draw
 from spl_uad_hf.data.splitting import Candidate, Stratum, carve
 from spl_uad_hf.errors import DataError
@@ -44,7 +46,7 @@ def load_faces(
     wanted = (
         None if splits is None else [split_name(name) for name in ([splits] if isinstance(splits, str) else splits)]
     )
-    return _load_splits(list_data(data, options), wanted, options)
+    return _load_splits(_list_aloud(data, options), wanted, options)
 
 
 def load_split(data: Data, split: str | None = None, options: DataOptions | None = None) -> Dataset:
@@ -57,7 +59,7 @@ def load_split(data: Data, split: str | None = None, options: DataOptions | None
         options: How to read it.
     """
     options = options or DataOptions()
-    listings = list_data(data, options)
+    listings = _list_aloud(data, options)
     name = None if split is None else split_name(split)
     if name is None or name == ALL:
         chosen = [_default_split(each, options) if name is None else _all_splits(each, options) for each in listings]
@@ -76,19 +78,31 @@ def load_training_splits(data: Data, options: DataOptions, *, whole_folders: boo
     is_whole = not (options.exclude or options.max_samples)
     if is_whole and isinstance(data, DatasetDict) and all(set(rows.column_names) >= _LOADED for rows in data.values()):
         return DatasetDict({name: data[name] for name in (TRAIN, VALIDATION) if name in data})
-    listings = list_data(data, options)
+    listings = _list_aloud(data, options)
     for listing in [] if whole_folders else listings:
-        listing.entries = [entry._replace(group=None) for entry in listing.entries]
+        listing.entries = [
+            entry._replace(group=None, video=None if entry.video == original_of(entry.path) else entry.video)
+            for entry in listing.entries
+        ]
     return _load_splits(listings, [TRAIN, VALIDATION], options)
 
 
-def load_as_listed(data: Data, options: DataOptions) -> tuple[str, DatasetDict]:
-    """Return the layout's name and the data's own splits, with nothing carved."""
+def load_as_listed(data: Data, options: DataOptions) -> tuple[str, DatasetDict, list[Problem]]:
+    """Return the layout's name, the data's own splits with nothing carved, and what the readers have left out."""
     listings = list_data(data, options)
     samples = _list_samples(listings, [_usable_splits(listing, options) for listing in listings], options)
     by_split = _by_split(samples)
     layout = " + ".join(listing.layout for listing in listings)
-    return layout, DatasetDict({name: _build(name, by_split[name], options) for name in _in_order(list(by_split))})
+    splits = DatasetDict({name: _build(name, by_split[name], options) for name in _in_order(list(by_split))})
+    return layout, splits, [note for listing in listings for note in listing.notes]
+
+
+def _list_aloud(data: Data, options: DataOptions) -> list[Listing]:
+    listings = list_data(data, options)
+    for listing in listings:
+        for note in listing.notes:
+            logger.warning("%s: %s", listing.origin, note.message)
+    return listings
 
 
 def _load_splits(listings: list[Listing], wanted: list[str] | None, options: DataOptions) -> DatasetDict:
@@ -225,8 +239,8 @@ def _select(listing: Listing, splits: Collection[str], options: DataOptions, mix
     elif not options.allow_unlabelled:
         fix = "Put it in a folder named" if listing.layout == "folders" else "Label it"
         unlabelled = [entry for entry in entries if entry.label is None]
-        _refuse(listing, unlabelled, f"it has no label. {fix} live, physical, digital or attack.")
-    entries = [_name_video(entry) for entry in entries]
+        _refuse(listing, unlabelled, f"it has no label. {fix} live, physical, digital or attack, or --exclude it.")
+    entries = separate_faces([_name_video(entry) for entry in entries])
     return [_qualify(entry, listing.name) for entry in entries] if mixed else entries
 
 

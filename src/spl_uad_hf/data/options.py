@@ -34,7 +34,7 @@ class DataOptions:
         validation_fraction: The share of train that becomes validation where a dataset has none. 0 carves nothing.
         cache_dir: Where found faces and video frames are kept. By default, inside the cache of `datasets`.
         preprocessing_num_workers: How many files to examine at once. By default, one a core.
-        exclude: Sources to leave out; or folders and files, as the data lists them, where `*` stands for any text.
+        exclude: What to leave out: sources, classes of boxes, or folders and files as listed, where `*` is any text.
         max_samples: The most samples to use of each split. They are always the same ones, with sources, labels and
             attack types in proportion.
     """
@@ -59,7 +59,7 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         names = [self.exclude] if isinstance(self.exclude, str) else self.exclude or ()
-        object.__setattr__(self, "exclude", tuple(str(name).strip() for name in names))
+        object.__setattr__(self, "exclude", tuple(filter(None, (str(name).strip() for name in names))))
         if self.max_samples is not None and self.max_samples < 1:
             raise SettingsError(f"--max_samples must be at least 1, not {self.max_samples}.")
         if self.num_frames < 1:

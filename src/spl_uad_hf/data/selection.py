@@ -15,33 +15,43 @@ _NAMES_IN_A_MESSAGE = 40
 logger = logging.getLogger(__name__)
 
 
-def path_matcher(pattern: str) -> Callable[[str], bool]:
+def _path_matcher(pattern: str) -> Callable[[str], bool]:
     """Return a test for listed paths that are this file or lie in this folder. `*` stands for any text."""
     pattern = pattern.replace("\\", "/").removeprefix("./").rstrip("/").replace("[", "[[]")
     expression = re.compile(f"{fnmatch.translate(pattern)}|{fnmatch.translate(f'{pattern}/*')}", re.IGNORECASE)
     return lambda path: bool(expression.match(path.replace("\\", "/").removeprefix("./")))
 
 
+def wanted_paths(paths: list[str], names: Sequence[str]) -> tuple[list[str], Counter[str]]:
+    """Return a folder's files without those that `names` match, and how many each has matched."""
+    matched = {name: set(filter(_path_matcher(name), paths)) for name in names}
+    unwanted = set().union(*matched.values())
+    if len(unwanted) == len(paths):
+        return paths, Counter()  # The dataset may be one of several, and `without_excluded` drops it.
+    return [path for path in paths if path not in unwanted], Counter({name: len(matched[name]) for name in names})
+
+
 def without_excluded(listings: list[Listing], names: Sequence[str]) -> list[Listing]:
-    """Take out the entries of these sources or paths. A name that matches nothing is a mistake."""
+    """Take out the entries of these sources, paths or classes of boxes. A name that matches nothing is a mistake."""
     if not names:
         return listings
     sources = sorted({entry.source or listing.name for listing in listings for entry in listing.entries})
     left_out: set[tuple[int, int]] = set()
     for name in names:
-        is_below = path_matcher(name)
+        is_below = _path_matcher(name)
         found = {
             (number, index)
             for number, listing in enumerate(listings)
             for index, entry in enumerate(listing.entries)
-            if name.casefold() == (entry.source or listing.name).casefold() or is_below(entry.file or entry.path)
+            if is_below(entry.path)
+            or name.casefold() in ((entry.source or listing.name).casefold(), (entry.class_name or "").casefold())
         }
-        if not found:
+        if not (count := len(found) or sum(listing.excluded[name] for listing in listings)):
             raise SettingsError(
                 f"--exclude {name!r} matches no source, and no path as the data lists it. "
                 f"The sources are {', '.join(map(repr, sources[:_NAMES_IN_A_MESSAGE]))}. Repeat the option for each."
             )
-        logger.info("--exclude %r leaves out %s sample(s).", name, f"{len(found):,}")
+        logger.info("--exclude %r leaves out %s sample(s).", name, f"{count:,}")
         left_out |= found
     for number, listing in enumerate(listings):
         listing.entries = [entry for index, entry in enumerate(listing.entries) if (number, index) not in left_out]

@@ -178,8 +178,8 @@ class Nuaa(Layout):
     """`raw/ClientRaw/<subject>/<subject>_<glasses>_<position>_<session>_<frame>.jpg`, with four lists."""
 
     name = "NUAA"
-    # Mirrors put their own folders in front, and the cropped variants put eye positions behind.
-    _LINE = r"(?:.*[/\\])?(\d+)[/\\]((\w+)_\d+\.(?:jpg|bmp|png))(?: [-\d. ]+)?"
+    # Mirrors put their own folders in front and add their own pictures. The crops have eye positions behind.
+    _LINE = r"(?:.*[/\\])?(\d+)[/\\](([^/\\]+?)[ _(]*\d*\)?\.(?:jpe?g|bmp|png))(?: [-\d. ]+)?"
 
     def protocols(self) -> dict[str, Path]:
         """Return the folder of each variant on disk: raw, face or normalized."""

@@ -22,9 +22,12 @@ from spl_uad_hf.data.readers.arrow import (
     read_parquet_folder,
     read_saved_dataset,
 )
+from spl_uad_hf.data.readers.coco import find_coco
 from spl_uad_hf.data.readers.folders import read_folders
 from spl_uad_hf.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
-from spl_uad_hf.data.selection import without_excluded
+from spl_uad_hf.data.readers.roboflow import with_originals
+from spl_uad_hf.data.readers.yolo import YAML_SUFFIXES, find_yolo, read_yolo_file
+from spl_uad_hf.data.selection import wanted_paths, without_excluded
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.media.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 
@@ -47,6 +50,7 @@ def list_data(data: Data, options: DataOptions) -> list[Listing]:
     for source, live_label, protocol in zip(sources, live_labels, protocols, strict=True):
         listing = _list_source(source, dataclasses.replace(options, live_label=live_label, protocol=protocol))
         listing.live_label = live_label or listing.live_label
+        listing.entries = with_originals(listing.entries)
         while listing.name in [other.name for other in listings]:
             listing.name += f"-{len(listings) + 1}"
         listings.append(listing)
@@ -90,12 +94,14 @@ def _list_file(path: Path, options: DataOptions) -> Listing:
     suffix = path.suffix.lower()
     if suffix == PARQUET_SUFFIX:
         return read_parquet_file(path, options)
+    if suffix in YAML_SUFFIXES:
+        return read_yolo_file(path)
     if suffix == ".txt" and (layout := recognise(path.parent)):
         raise DataError(f"{path} is a list of {layout.name}. Give its folder, {path.parent}, and choose with --split.")
     if suffix in MANIFEST_SUFFIXES:
         return read_manifest(path, options)
     raise DataError(
-        f"{path} is not a manifest ({', '.join(MANIFEST_SUFFIXES)}) or a Parquet file. "
+        f"{path} is not a manifest ({', '.join(MANIFEST_SUFFIXES)}), a YOLO data.yaml or a Parquet file. "
         "Save a spreadsheet as CSV, unpack an archive, and for pictures or videos give their folder."
     )
 
@@ -110,7 +116,10 @@ def _list_folder(folder: Path, options: DataOptions) -> Listing:
         if is_saved_dataset(root):
             return read_saved_dataset(root, options)
     if paths := media_paths(folder):
-        return read_folders(folder, paths, options)
+        # What is excluded has no say in what the rest means.
+        paths, excluded = wanted_paths(paths, options.exclude)
+        listing = find_yolo(folder, paths) or find_coco(folder, paths) or read_folders(folder, paths, options)
+        return dataclasses.replace(listing, excluded=excluded)
     if files := sorted(folder.rglob(f"[!.]*{PARQUET_SUFFIX}")):
         return read_parquet_folder(folder, files, options)
     raise DataError(
@@ -131,5 +140,5 @@ def _unwrapped(folder: Path) -> Iterator[Path]:
 
 def _looks_like_hub_id(text: str) -> bool:
     """A mistyped path should get "does not exist", not a trip to the Hub."""
-    is_file_name = text.lower().endswith((*MANIFEST_SUFFIXES, PARQUET_SUFFIX))
+    is_file_name = text.lower().endswith((*MANIFEST_SUFFIXES, *YAML_SUFFIXES, PARQUET_SUFFIX))
     return bool(_HUB_ID.fullmatch(text)) and not is_file_name and not Path(text).parent.exists()

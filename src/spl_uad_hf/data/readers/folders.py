@@ -1,27 +1,50 @@
 """Labelled folders: the names of the folders above a file say what it is."""
 
+import itertools
+import posixpath
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from spl_uad_hf.data.listing import Entry, Listing
+from spl_uad_hf.data.listing import Entry, Listing, files_outside
 from spl_uad_hf.data.options import DataOptions
-from spl_uad_hf.data.selection import path_matcher
 from spl_uad_hf.labels import ATTACK, FAMILIES, LIVE, parse_attack_type, parse_label, parse_split, split_name
 
 Folders = tuple[str, ...]
+_UNSPLIT = "it is in no split's folder, though other files are. Move it into one, or leave it out with --exclude."
 
 
 def read_folders(root: Path, paths: Sequence[str], options: DataOptions) -> Listing:
     """List a tree such as `train/live/alice/1.jpg`, whatever the order of its levels."""
-    # What --exclude will take out has no say in what the other folders mean.
-    unwanted = [path_matcher(name) for name in options.exclude]
-    wanted = (path for path in paths if not any(matches(path) for matches in unwanted))
-    folders = list(dict.fromkeys(path.rpartition("/")[0] for path in wanted))
+    folders = list(dict.fromkeys(path.rpartition("/")[0] for path in paths))
+    top = "" if options.assume_live or options.live_label is not None else _labelled_part(folders)
+    beside = {folder for folder in folders if not f"{folder}/".startswith(top)}
+    folders = [folder for folder in folders if folder not in beside]
     routes = [_route(folder) for folder in folders]
     meanings = dict(zip(folders, _interpret(routes, root.resolve().name, options), strict=True))
-    entries = [meanings.get(path.rpartition("/")[0], Entry("", None))._replace(path=path) for path in paths]
-    return Listing("folders", str(root), root.resolve().name, root.absolute(), entries)
+    entries, left_out = [], []
+    for path in paths:
+        if (folder := path.rpartition("/")[0]) in beside:
+            left_out.append(path)
+        else:
+            entries.append(meanings[folder]._replace(path=path))
+    notes = list(files_outside(str(root / top), left_out))
+    return Listing("folders", str(root), root.resolve().name, root.absolute(), entries, notes=notes)
+
+
+def _labelled_part(folders: Sequence[str]) -> str:
+    """Return the folder, such as "dataset/" in a project, that holds all labelled files, of both classes; or ""."""
+    labels = {folder: set(map(parse_label, _route(folder))) - {None} for folder in folders}
+    found = set().union(*labels.values())
+    if LIVE not in found or len(found) == 1:
+        return ""
+    shared = filter(None, posixpath.commonpath([folder for folder in folders if labels[folder]]).split("/"))
+    plain = itertools.takewhile(lambda name: not any(map(_is_label_or_split, _route(name))), shared)
+    return "".join(f"{name}/" for name in plain)
+
+
+def _is_label_or_split(name: str) -> bool:
+    return bool(parse_label(name) or parse_split(name))
 
 
 def _route(folder: str) -> Folders:
@@ -50,7 +73,7 @@ def _interpret(routes: list[Folders], root_name: str, options: DataOptions) -> l
     ]
     # What is left may be a person or a clip. Either way its files belong on one side of a carved split.
     groups = _without_wrappers([rest for _, rest in labelled])
-    unsplit = "it is in no split's folder, though other files are. Move it into one." if any(splits) else None
+    unsplit = _UNSPLIT if any(splits) else None
     entries = [
         entry._replace(
             split=split, subject=group[0] if group else None, fault=entry.fault if split else unsplit or entry.fault
@@ -65,7 +88,7 @@ def _without_wrappers(routes: list[Folders]) -> list[Folders]:
     """Drop leading folders such as `images`, which all files share."""
     while len(firsts := {route[:1] for route in routes}) == 1:
         name = "".join(firsts.pop())
-        if not name or parse_label(name) or parse_split(name) or name in ("0", "1"):
+        if not name or _is_label_or_split(name) or name in ("0", "1"):
             break
         routes = [route[1:] for route in routes]
     return routes
