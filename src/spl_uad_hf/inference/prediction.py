@@ -1,7 +1,7 @@
 """What a `Detector` says about one input."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -74,8 +74,8 @@ class Prediction:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the row that `spl-uad predict --format jsonl` prints."""
-        faces = [asdict(face) | {"box": list(face.box)} for face in self.faces]
-        return asdict(self) | {"box": self.box and list(self.box), "faces": faces}
+        faces = [vars(face) | {"box": list(face.box)} for face in self.faces]
+        return vars(self) | {"box": self.box and list(self.box), "faces": faces}
 
 
 class Predictions(list[Prediction]):

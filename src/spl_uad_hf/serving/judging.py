@@ -39,18 +39,20 @@ class Judge:
     async def judge(self, upload: Upload, request: Request) -> tuple[Prediction, Shown | None]:
         self.require_room()
         self.num_admitted += 1
+        # The body has been read, so the only message left is that the caller is gone.
+        leaving = asyncio.ensure_future(request.receive())
         try:
             # What is past a limit waits for no turn.
             await asyncio.wrap_future(self._checkers.submit(_check_headers, upload, self._limits))
-            await request.is_disconnected()  # After a large upload, the server reads on only once it is asked.
             async with self._turns:
                 # Under overload, work for callers who gave up would keep the queue full.
-                if await request.is_disconnected():
+                if leaving.done():
                     raise overloaded()
                 return await asyncio.wrap_future(self._threads.submit(self._predict, upload))
         except MediaError as error:
             raise HTTPException(413 if isinstance(error, LimitError) else 422, str(error)) from error
         finally:
+            leaving.cancel()
             self.num_admitted -= 1
 
     def _predict(self, upload: Upload) -> tuple[Prediction, Shown | None]:
