@@ -1,6 +1,7 @@
 from .data.loading import load_faces as load_faces
 from .data.options import DataOptions as DataOptions
 from .errors import SPLUADError as SPLUADError
+from .evaluation.comparison import compare_files as compare_files
 from .evaluation.metrics import compute_metrics as compute_metrics
 from .export.exporting import export_model as export_model
 from .inference.detector import Detector as Detector

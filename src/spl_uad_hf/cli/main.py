@@ -20,6 +20,7 @@ COMMANDS = {
     "train": "Train, calibrate, and write a model folder",
     "evaluate": "Score a dataset, and write scores.csv, metrics.json and report.html",
     "metrics": "Error rates from any detector's scores",
+    "compare": "Several detectors' scores on the same pictures, with their differences",
     "calibrate": "Refit the threshold on your own cameras",
     "inspect": "What a dataset holds, and what is wrong with it",
     "export": "Write an ONNX folder, which predicts without torch",

@@ -26,21 +26,29 @@ def rate_interval(counted: NDArray[np.bool_], units: NDArray[np.int64], *, one_o
     if len(sizes) == len(counted):
         return _exact(rate, len(counted), tail)
     shifts = _shifts(counted - rate, unit, len(sizes))
-    return _interval(rate, shifts, fewest_trials=_trials(unit), most_trials=len(counted), tail=tail)
+    return _interval(rate, shifts, fewest_trials=count_trials(unit), most_trials=len(counted), tail=tail)
 
 
 def auc_interval(is_attack: NDArray[np.bool_], scores: NDArray[np.float64], units: NDArray[np.int64]) -> Interval:
-    """The interval of the AUC, from the share of the other class that each row is ranked rightly against."""
-    order = np.argsort(scores)
-    is_attack, scores = is_attack[order], scores[order]
-    names, unit = np.unique(units[order], return_inverse=True)
-    attack_wins = _share_below(scores[is_attack], scores[~is_attack])
-    live_wins = 1 - _share_below(scores[~is_attack], scores[is_attack])
+    """The interval of the AUC, which is each class's mean of `ranked_rightly`."""
+    names, unit = np.unique(units, return_inverse=True)
+    wins = ranked_rightly(is_attack, scores)
+    attack_wins, live_wins = wins[is_attack], wins[~is_attack]
     auc = float(attack_wins.mean())
     shifts = _shifts(attack_wins - auc, unit[is_attack], len(names))
     shifts += _shifts(live_wins - auc, unit[~is_attack], len(names))
-    fewest_trials = min(_trials(unit[is_attack]), _trials(unit[~is_attack]))
+    fewest_trials = min(count_trials(unit[is_attack]), count_trials(unit[~is_attack]))
     return _interval(auc, shifts, fewest_trials=fewest_trials, most_trials=len(attack_wins) * len(live_wins))
+
+
+def ranked_rightly(is_attack: NDArray[np.bool_], scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each row, the share of the other class that it is ranked rightly against. A tie counts half."""
+    order = np.argsort(scores)
+    attacks, live = order[is_attack[order]], order[~is_attack[order]]
+    wins = np.empty(len(scores))
+    wins[attacks] = _share_below(scores[attacks], scores[live])
+    wins[live] = 1 - _share_below(scores[live], scores[attacks])
+    return wins
 
 
 def mean_interval(first: Interval, second: Interval) -> Interval:
@@ -77,7 +85,7 @@ def _shifts(residuals: NDArray[np.floating], unit: NDArray[np.int64], num_units:
     return -np.bincount(unit, weights=residuals, minlength=num_units) / np.maximum(remaining, 1)
 
 
-def _trials(unit: NDArray[np.int64]) -> float:
+def count_trials(unit: NDArray[np.int64]) -> float:
     """The number of units, less where they differ in size: what the data is worth if each unit acts as one."""
     return len(unit) ** 2 / float(np.square(np.bincount(unit)).sum())
 

@@ -1,20 +1,24 @@
-"""The report's plots. Users' text stays out of them: the page writes the legends, in any script and as plain text."""
+"""Plots. Users' text stays out of the report's: the page writes their legends, in any script and as plain text."""
 
 import base64
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import cast
+from itertools import cycle, product
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.special import ndtri
 
 from spl_uad_hf.evaluation.curve import ErrorCurve
-from spl_uad_hf.evaluation.metrics import Metrics
+from spl_uad_hf.evaluation.metrics import Metrics, two_class_curve
 from spl_uad_hf.evaluation.score_files import BRANCH_COLUMNS, is_refused
+from spl_uad_hf.evaluation.summary import percent
 from spl_uad_hf.labels import ATTACK, DIGITAL, LABELS, LIVE, PHYSICAL
 
 # Colours that stay apart under colour blindness.
@@ -45,6 +49,25 @@ def draw_plots(scores: pd.DataFrame, metrics: Metrics) -> list[Plot]:
         curves = _curves(scores, metrics)
         plots += [_roc(curves, metrics), _det(curves, metrics)]
     return plots
+
+
+def draw_comparison(tables: Mapping[str, pd.DataFrame], metrics: Mapping[str, Metrics]) -> bytes:
+    """A PNG of each detector's DET curve on the same pictures, with a ring at its threshold."""
+    first = next(iter(metrics.values()))
+    plot, lines, names = _DetPlot(first), [], []
+    cast(Figure, plot.axes.figure).set_size_inches(6.4, 5.6)
+    styles = cycle(product(("-", "--", ":"), (INK, *TYPE_COLOURS)))
+    for (name, scores), (dashes, colour) in zip(tables.items(), styles, strict=False):
+        if curve := two_class_curve(scores["label"] != LIVE, scores["attack_score"], is_refused(scores)):
+            lines.append(plot.draw(curve, color=colour, linestyle=dashes, linewidth=1.6))
+            names.append(f"{name if len(name) <= 40 else f'…{name[-39:]}'} (EER {percent(curve.eer())})")
+            if metrics[name]["threshold"] is not None:
+                plot.mark(metrics[name], colour)
+    for text in plot.axes.legend(lines, names, loc="upper right", fontsize=9).get_texts() if lines else ():
+        text.set_parse_math(False)
+    note = "A ring is a threshold; 0 is drawn at the edge." if lines else "A curve needs both."
+    plot.axes.set_title(f"{first['num_live']:,} live and {first['num_attack']:,} attacks, pooled. {note}", fontsize=9)
+    return _png(plot.axes)
 
 
 def _histogram(scores: pd.DataFrame, threshold: float) -> Plot:
@@ -105,29 +128,43 @@ def _roc(curves: list[tuple[str, str, ErrorCurve]], metrics: Metrics) -> Plot:
 
 
 def _det(curves: list[tuple[str, str, ErrorCurve]], metrics: Metrics) -> Plot:
-    axes = _axes("Attacks passed as live (APCER)", "Live faces rejected (BPCER)")
-    # The axes end just past the smallest rate that this much data can show.
-    smallest = float(np.clip(0.5 / max(metrics["num_live"], metrics["num_attack"]), _DET_TICKS[0], 0.005))
-
-    def place(rate: np.ndarray) -> np.ndarray:
-        return ndtri(np.clip(rate, smallest, 1 - smallest))
-
+    plot = _DetPlot(metrics)
     for _, colour, curve in reversed(curves):
-        axes.plot(place(curve.apcer), place(curve.bpcer), color=colour, linewidth=2 if colour == INK else 1.3)
-    _operating_point(axes, float(place(metrics["apcer"])), float(place(metrics["bpcer"])))
-    ticks = _DET_TICKS[smallest <= _DET_TICKS]
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_ticks(ndtri(ticks), [f"{100 * tick:g}%" for tick in ticks])
-    limits = ndtri(smallest) - 0.15, 0.15 - ndtri(smallest)
-    axes.set(xlim=limits, ylim=limits)
+        plot.draw(curve, color=colour, linewidth=2 if colour == INK else 1.3)
+    plot.mark(metrics, INK)
     caption = (
         "The ring is the pooled operating point. Nearer the bottom left is better. A rate of 0 is drawn at the edge."
     )
-    return Plot("DET curve", caption, _image(axes), [(name, colour) for name, colour, _ in curves])
+    return Plot("DET curve", caption, _image(plot.axes), [(name, colour) for name, colour, _ in curves])
 
 
-def _operating_point(axes: Axes, x: float, y: float) -> None:
-    axes.plot(x, y, marker="o", markersize=9, markerfacecolor="white", markeredgecolor=INK, markeredgewidth=2)
+class _DetPlot:
+    """Both error rates on the scale of normal deviates, where normal scores give a straight line."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self.axes = _axes("Attacks passed as live (APCER)", "Live faces rejected (BPCER)")
+        # The axes end just past the smallest rate that this much data can show.
+        self.smallest = float(np.clip(0.5 / max(metrics["num_live"], metrics["num_attack"]), _DET_TICKS[0], 0.005))
+        ticks = _DET_TICKS[self.smallest <= _DET_TICKS]
+        for axis in (self.axes.xaxis, self.axes.yaxis):
+            axis.set_ticks(ndtri(ticks), [f"{100 * tick:g}%" for tick in ticks])
+        limits = ndtri(self.smallest) - 0.15, 0.15 - ndtri(self.smallest)
+        self.axes.set(xlim=limits, ylim=limits)
+
+    def draw(self, curve: ErrorCurve, **style: Any) -> Line2D:
+        return self.axes.plot(self._place(curve.apcer), self._place(curve.bpcer), **style)[0]
+
+    def mark(self, metrics: Metrics, colour: str) -> None:
+        _operating_point(self.axes, float(self._place(metrics["apcer"])), float(self._place(metrics["bpcer"])), colour)
+
+    def _place(self, rate: np.ndarray) -> np.ndarray:
+        return ndtri(np.clip(rate, self.smallest, 1 - self.smallest))
+
+
+def _operating_point(axes: Axes, x: float, y: float, colour: str = INK) -> None:
+    axes.plot(
+        x, y, marker="o", markersize=9, markerfacecolor="white", markeredgecolor=colour, markeredgewidth=2, zorder=3
+    )
 
 
 def _label_legend(scores: pd.DataFrame) -> list[tuple[str, str]]:
@@ -145,9 +182,13 @@ def _axes(x_label: str, y_label: str) -> Axes:
 
 
 def _image(axes: Axes) -> str:
+    return data_address(_png(axes), "image/png")
+
+
+def _png(axes: Axes) -> bytes:
     buffer = io.BytesIO()
     cast(Figure, axes.figure).savefig(buffer, format="png", dpi=180)
-    return data_address(buffer.getvalue(), "image/png")
+    return buffer.getvalue()
 
 
 def data_address(content: bytes, media_type: str) -> str:

@@ -28,22 +28,30 @@ _THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"
 
 
 def read_scores(
-    path: str | Path, *, score_column: str = SCORE_COLUMN, live_label: str | None = None, group_by: str | None = None
+    path: str | Path,
+    *,
+    score_column: str = SCORE_COLUMN,
+    live_label: str | None = None,
+    group_by: str | None = None,
+    require_labels: bool = True,
 ) -> pd.DataFrame:
     """Return `label` (one of `LABELS`), `attack_score`, `TEXT_COLUMNS` and `reason`, indexed by line number.
 
     A row with a reason was refused, and its score may be NaN. The column `group_by` is kept too.
+    Without `require_labels`, a file that has no such column gets the label "".
     """
     score_column = column_name(score_column)
     grouped = [column_name(group_by)] if group_by else []
-    table = read_table(path, ("label", score_column), (*TEXT_COLUMNS, REASON_COLUMN, *grouped))
+    required = ("label" if require_labels else "path", score_column)
+    table = read_table(path, required, ("label", *TEXT_COLUMNS, REASON_COLUMN, *grouped))
     if absent := [name for name in grouped if name not in table]:
         raise DataError(f"{path} has no column {absent[0]!r} for --group_by, only {list(table.columns)[:20]}.")
-    labels, implied_types = _labels(table["label"], Path(path), live_label)
+    labels, implied_types = _labels(table["label"], Path(path), live_label) if "label" in table else ("", "")
     reasons = _unescape(table.get(REASON_COLUMN, pd.Series("", table.index)))
     reasons = reasons.mask(reasons.str.lower().isin(_NOTHING), "")
     has_score = (reasons == "") | ~table[score_column].str.lower().isin(_NOTHING)
-    scores = pd.DataFrame({"label": labels, SCORE_COLUMN: _numbers(table.loc[has_score, score_column], path)})
+    numbers = _numbers(table.loc[has_score, score_column], path)
+    scores = pd.DataFrame({"label": labels, SCORE_COLUMN: numbers}, table.index)
     for name in TEXT_COLUMNS:
         scores[name] = _unescape(table[name]) if name in table else ""
     scores["attack_type"] = scores["attack_type"].where(scores["attack_type"] != "", implied_types)

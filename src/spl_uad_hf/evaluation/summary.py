@@ -7,6 +7,8 @@ from spl_uad_hf.evaluation.intervals import Interval
 from spl_uad_hf.evaluation.metrics import FIXED_RATES, UNKNOWN, Metrics
 from spl_uad_hf.labels import LIVE
 
+REFUSALS_COUNT = "The rates are a gate's: a refused live face is rejected, and a refused attack is stopped."
+
 Table = list[list[str]]  # The headings, then rows of a name and figures.
 
 
@@ -21,6 +23,7 @@ class Rate:
     total: int | None = None
     meaning: str = ""
     source: str = ""
+    key: str = ""
 
     @property
     def value_text(self) -> str:
@@ -114,7 +117,7 @@ def describe_refusals(metrics: Metrics) -> str:
         return ""
     return (
         f"{refusals['num_live']:,} live and {refusals['num_attack']:,} attack presentations were refused. "
-        "The rates are a gate's: a refused live face is rejected, and a refused attack is stopped."
+        f"{REFUSALS_COUNT}"
     )
 
 
@@ -165,7 +168,8 @@ def group_rates(metrics: Metrics, key: str) -> list[Rate]:
     errors, total = {"bpcer": ("num_rejected", "num_live"), "apcer": ("num_missed", "num_attack")}[key]
     parts = metrics.get("by_group", {}).items()
     rates = [_rate(part, key, name, "", part[errors], part[total]) for name, part in parts if part[key] is not None]
-    return sorted(_worst_first(rates), key=lambda rate: rate.name == UNKNOWN)
+    has_names = any(rate.name != UNKNOWN for rate in rates)
+    return sorted(_worst_first(rates), key=lambda rate: rate.name == UNKNOWN) if has_names else []
 
 
 def group_table(metrics: Metrics) -> Table:
@@ -206,6 +210,38 @@ def describe_missing_groups(metrics: Metrics) -> str:
     return f"These rows hold fewer than two values of {metrics['group_by']}, so there is nothing to compare."
 
 
+def detector_table(comparison: Metrics) -> Table:
+    """The main figures of each detector of a comparison."""
+    keys = {
+        "APCER, worst": "apcer_max",
+        "BPCER": "bpcer",
+        "ACER, pooled": "acer",
+        "EER, pooled": "eer",
+        "AUC, pooled": "auc",
+    }
+    rows = ([name, *(percent(own[key]) for key in keys.values())] for name, own in comparison["detectors"].items())
+    return [["Detector", *keys], *rows]
+
+
+def difference_table(comparison: Metrics, name: str) -> Table:
+    """One detector against the first. It is better or worse only where the interval leaves out 0."""
+    theirs, ours = (comparison["detectors"][each] for each in (comparison["baseline"], name))
+    rows = []
+    for rate in decision_rates(ours) + ranking_rates(ours):
+        if found := comparison["differences"][name][rate.key]:
+            low, high = found["interval"]
+            is_better = low > 0 if rate.key in ("accuracy", "auc") else high < 0
+            finding = "unclear" if low <= 0 <= high else "better" if is_better else "worse"
+            change = [_points(found["difference"]), f"{_points(low)} to {_points(high)}", finding]
+            rows.append([rate.name, percent(theirs[rate.key]), rate.value_text, *change])
+    return [["Figure", "From", "To", "Points", "95% interval", ""], *rows]
+
+
+def _points(difference: float) -> str:
+    size = percent(abs(round(difference, 8))).removesuffix("%")
+    return size if not float(size) else f"{'-' if difference < 0 else '+'}{size}"
+
+
 def _worst_first(rates: list[Rate]) -> list[Rate]:
     return sorted(rates, key=lambda rate: (-(rate.value or 0), -(rate.total or 0)))
 
@@ -219,4 +255,5 @@ def _rate(
     total: int | None = None,
     source: str = "",
 ) -> Rate:
-    return Rate(name, metrics[key], metrics["intervals"] and metrics["intervals"][key], errors, total, meaning, source)
+    interval = metrics["intervals"] and metrics["intervals"][key]
+    return Rate(name, metrics[key], interval, errors, total, meaning, source, key)
