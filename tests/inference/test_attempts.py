@@ -106,6 +106,11 @@ def test_a_face_that_appears_later_counts(detector, start, degrees):
     assert (row.verdict, row.reason) == (("no_face", "turned") if degrees else ("attack", None))
 
 
+def test_a_search_that_lost_a_face_is_not_followed(detector, searches):
+    detector.predict_attempt([np.hstack([FACE, RED_FACE]), *[ALONE] * 4])
+    assert len(searches) == 5
+
+
 def test_a_later_face_that_is_too_small_to_judge_counts(detector):
     both = np.hstack([FACE, on_grey(scaled(FACE, 0.4))])
     assert detector.predict_attempt([ALONE, ALONE, both, both, ALONE]).reason == "too_small"
@@ -117,6 +122,14 @@ def test_a_matcher_never_gets_a_frame_that_was_not_searched():
     assert decide(Burst([searched, *followed]), CALIBRATED, "mean").best_frame == 0
     odd = searched._replace(logits=np.array([[5.0, -5]]))
     assert decide(Burst([odd, *followed]), CALIBRATED, "mean").reason == "too_few_frames"
+
+
+def test_large_jpegs_are_followed_at_any_reduction(detector, searches):
+    frame = cv2.resize(np.pad(FACE, ((130, 130), (200, 200), (0, 0)), constant_values=128), None, None, 3, 3)
+    row = detector.predict_attempt([encoded(frame, "JPEG")] * 4)
+    assert (row.verdict, row.frames_judged, row.best_frame) == ("live", 4, 0)
+    assert len(searches) < 4
+    assert row.box == detector.predict(encoded(frame, "JPEG")).box
 
 
 def test_a_box_picks_the_face_in_every_frame(detector):

@@ -4,7 +4,6 @@ A face that was not searched for is not judged, so a frame is followed only whil
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
@@ -17,7 +16,8 @@ from spl_uad_hf.media.quality import QualityLimits
 from spl_uad_hf.media.scaling import Pyramid
 
 _MOST_IN_A_ROW = 3
-_SHARPER = 1.03  # Only a searched frame can be the best, so one that is clearly sharper is searched.
+_SHARPER = 1.05  # Only a searched frame can be the best, so one that is clearly sharper is searched.
+_UPRIGHT = 15  # Degrees. A face is followed as an upright one.
 _SIDE, _MAX_ASPECT = 96, 4  # Frames are compared with this shorter side.
 _CHANGED = 12  # Levels, on average over a square of the smallest face's size.
 
@@ -37,7 +37,7 @@ class Follower:
     """
 
     def __init__(self, limits: QualityLimits) -> None:
-        self._limits, self.has_followed = limits, False
+        self._limits, self._most_faces, self.has_followed = limits, 0, False
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         # By size, since a large JPEG may be read at two.
         self._searched: dict[tuple[int, ...], _Searched] = {}
@@ -56,14 +56,16 @@ class Follower:
                 self._searched[size], self.has_followed = last, True
                 return examination
         examination = examine(still, framing, finder)
-        is_upright = not any(quality.tilt for _, quality in examination.faces)
-        if is_upright and not admit(examination, self._limits)[1]:
+        is_upright = all(quality.tilt <= _UPRIGHT for _, quality in examination.faces)
+        # A search that lost a face may have overlooked it, and following would repeat that.
+        self._most_faces = max(self._most_faces, len(examination.faces))
+        if is_upright and len(examination.faces) == self._most_faces and not admit(examination, self._limits)[1]:
             self._searched[size] = _Searched(thumbnail, examination)
         return examination
 
     def _shows_more(self, now: NDArray[np.uint8], before: NDArray[np.uint8]) -> bool:
         """Tell whether any place differs by more than the motion of the camera and the person explains."""
-        greys: Any = [cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in (now, before)]
+        greys = (cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in (now, before))
         flow = self._flow.calc(*greys, flow=None)  # type: ignore[call-overload]
         moved = cv2.remap(before, flow, None, cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP, None, cv2.BORDER_REPLICATE)
         # Edges never meet exactly, so both are softened.
