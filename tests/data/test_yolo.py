@@ -68,7 +68,11 @@ def test_numbers_with_no_names_are_never_guessed(tmp_path, load):
 
 
 def test_labelled_folders_with_boxes_beside_them_are_read_by_their_names(tmp_path, load):
-    assert count_labels(load(write_pair(tmp_path, "real"))) == {"train": {"live": 2}}
+    named = write_pair(tmp_path / "named", "real")
+    assert count_labels(load(named)) == {"train": {"live": 2}}
+    write_text(named / "classes.txt", "face", "head")
+    assert count_labels(load(named)) == {"train": {"live": 2}}
+    assert count_labels(load(write_pair(tmp_path / "numbered", "1"), live_label=1)) == {"train": {"live": 2}}
 
 
 def test_one_split_finds_the_names_above_it(tmp_path, load):

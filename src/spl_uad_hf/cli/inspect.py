@@ -11,6 +11,7 @@ from spl_uad_hf.cli.data_options import add_data_arguments, read_data_arguments
 from spl_uad_hf.labels import LABELS, LIVE
 
 UNREADABLE_INPUT = 1
+_MAX_TABLE_ROWS = 100
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -61,12 +62,15 @@ def _print_table(title: str, by_split: Mapping[str, Mapping[str, int | str]]) ->
     table.add_column(title, overflow="fold")
     for split in by_split:
         table.add_column(_printable(split), justify="right", overflow="fold")
-    for name in dict.fromkeys(name for counts in by_split.values() for name in counts):
+    names = list(dict.fromkeys(name for counts in by_split.values() for name in counts))
+    for name in names[:_MAX_TABLE_ROWS]:
         cells = (counts.get(name, "") for counts in by_split.values())
         table.add_row(_printable(name), *(cell if isinstance(cell, str) else f"{cell:,}" for cell in cells))
     if table.rows:
         print()
         Console(markup=False, emoji=False, highlight=False).print(table)
+    if len(names) > _MAX_TABLE_ROWS:
+        print(f"... and {len(names) - _MAX_TABLE_ROWS:,} more. --format json lists them all.")
 
 
 def _printable(text: str) -> str:

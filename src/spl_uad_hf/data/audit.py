@@ -110,10 +110,12 @@ def _unreadable_files(table: pd.DataFrame) -> list[str]:
 
 
 def _leaks(table: pd.DataFrame) -> Iterator[Problem]:
-    splits = _grouped(table, "split")
+    # As numbers, which pandas looks up far faster than Arrow's strings.
+    codes = {f"{column}_code": table[column].factorize()[0] for column in _SHARED}
+    splits = _grouped(table[["split", "path", *_SHARED]].assign(**codes), "split")
     for (column, things), (first, second) in itertools.product(_SHARED.items(), itertools.combinations(splits, 2)):
-        rows = splits[second].dropna(subset=column).drop_duplicates(column)
-        shared = rows.loc[rows[column].isin(splits[first][column]), "path" if column == "digest" else column]
+        rows = splits[second].dropna(subset=column).drop_duplicates(code := f"{column}_code")
+        shared = rows.loc[rows[code].isin(splits[first][code]), "path" if column == "digest" else column]
         kind = "shared_picture" if column == "digest" else f"shared_{column}"
         yield from problem(kind, f"{things} in both {first!r} and {second!r}, which flatters results", shared)
 
@@ -134,12 +136,13 @@ def _absent_classes(rows: pd.DataFrame) -> list[str]:
 def _class_problems(table: pd.DataFrame) -> Iterator[Problem]:
     for split, rows in _grouped(table, "split").items():
         counts = _count_labels(rows)
-        if unlabelled := counts.pop(UNLABELLED, 0):
-            yield Problem(
-                "unlabelled",
-                f"{split!r} has {unlabelled:,} file(s) with no label. A label column gives one, or a folder "
-                "named live, physical, digital or attack.",
-            )
+        counts.pop(UNLABELLED, None)
+        yield from problem(
+            "unlabelled",
+            f"file(s) in {split!r} have no label (a label column gives one, or a folder named live, physical, "
+            "digital or attack)",
+            rows.loc[rows["label"] == UNLABELLED, "path"],
+        )
         if counts:
             for name in _absent_classes(rows):
                 yield Problem("absent_class", f"{split!r} has no {name} samples.")

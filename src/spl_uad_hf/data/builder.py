@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+import pyarrow as pa
 from datasets import ClassLabel, Dataset, Features, Image, List, Value
 
 from spl_uad_hf.data.face_cache import Sample
 from spl_uad_hf.labels import LABELS
 
+_BATCH_ROWS = 1000
 FINDINGS = Features(
     face_found=Value("bool"),
     error=Value("string"),
@@ -42,7 +44,7 @@ FEATURES = Features(
 )
 
 
-class FaceBuilder(datasets.GeneratorBasedBuilder):
+class FaceBuilder(datasets.ArrowBasedBuilder):
     """Writes one split. A builder's cache ignores the source files, so its name is a hash of all that they gave."""
 
     def __init__(self, split: str, samples: Sequence[Sample], cache_dir: Path) -> None:
@@ -71,8 +73,11 @@ class FaceBuilder(datasets.GeneratorBasedBuilder):
     def _split_generators(self, dl_manager: datasets.DownloadManager) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(self.split)]
 
-    def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        return enumerate(map(_row, self.samples))
+    def _generate_tables(self) -> Iterator[tuple[int, pa.Table]]:
+        # Not row by row, where `datasets` takes longer to encode a row than the cache to find its faces.
+        for start in range(0, len(self.samples), _BATCH_ROWS):
+            rows = [_row(sample) for sample in self.samples[start : start + _BATCH_ROWS]]
+            yield start, pa.Table.from_pylist(rows, FEATURES.arrow_schema)
 
 
 def _row(sample: Sample) -> dict[str, Any]:
@@ -81,7 +86,7 @@ def _row(sample: Sample) -> dict[str, Any]:
     frames = findings["frames"]
     return {
         "path": entry.path,
-        "label": entry.label,
+        "label": entry.label and LABELS.index(entry.label),
         "attack_type": entry.attack_type,
         "subject": entry.subject,
         "video": entry.video,
@@ -91,6 +96,6 @@ def _row(sample: Sample) -> dict[str, Any]:
         "private": list(entry.private),
         "digest": sample.digest,
         "file": file,
-        "image": (frames[0]["file"] or file) if frames else None,
+        "image": {"path": frames[0]["file"] or file} if frames else None,
         **findings,
     }

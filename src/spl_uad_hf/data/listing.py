@@ -50,6 +50,7 @@ def files_outside(dataset: str, paths: Sequence[str]) -> Iterator[Problem]:
         largest = ", ".join(f"{count:,} in {name!r}" for name, count in folders.most_common(_EXAMPLES_IN_A_MESSAGE))
         more = ", ..." if len(folders) > _EXAMPLES_IN_A_MESSAGE else "."
         message = f"The dataset is {dataset!r}. {len(paths):,} file(s) beside it are left out: {largest}{more}"
+        message += " To read one of these folders, give it as data."
         yield Problem("left_out", message, tuple(paths))
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from spl_uad_hf.data.layouts.base import has_video_suffix
 from spl_uad_hf.data.listing import Entry, Region
@@ -53,6 +52,8 @@ def face_in(region: Region, picture: NDArray[np.uint8], finder: FaceFinder) -> B
 
 
 def _assign(boxes: Sequence[Box | None], faces: list[Detection], picture: NDArray[np.uint8]) -> dict[int, Detection]:
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and most data has no regions.
+
     fits = np.array([[_fit(box, face.box_in(picture)) if box else 0 for face in faces] for box in boxes])
     pairs = zip(*linear_sum_assignment(fits, maximize=True), strict=True)
     return {int(number): faces[index] for number, index in pairs if fits[number, index]}

@@ -118,7 +118,7 @@ def _list_folder(folder: Path, options: DataOptions) -> Listing:
     if paths := media_paths(folder):
         # What is excluded has no say in what the rest means.
         paths, excluded = wanted_paths(paths, options.exclude)
-        listing = find_yolo(folder, paths) or find_coco(folder, paths) or read_folders(folder, paths, options)
+        listing = find_yolo(folder, paths, options) or find_coco(folder, paths) or read_folders(folder, paths, options)
         return dataclasses.replace(listing, excluded=excluded)
     if files := sorted(folder.rglob(f"[!.]*{PARQUET_SUFFIX}")):
         return read_parquet_folder(folder, files, options)

@@ -12,6 +12,7 @@ import yaml
 
 from spl_uad_hf.data.layouts.base import has_video_suffix, media_paths
 from spl_uad_hf.data.listing import Entry, ListedBox, Listing, files_outside, problem
+from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.readers.annotations import Annotated, label_words, list_annotated, split_of_folders, with_box
 from spl_uad_hf.data.tables import read_text
 from spl_uad_hf.errors import DataError
@@ -40,7 +41,7 @@ def read_yolo_file(file: Path) -> Listing:
     return dataclasses.replace(_read_described(description, file.parent), origin=str(file))
 
 
-def find_yolo(folder: Path, paths: Sequence[str]) -> Listing | None:
+def find_yolo(folder: Path, paths: Sequence[str], options: DataOptions) -> Listing | None:
     """List the one YOLO dataset that a folder is, holds or is a part of, if any. `paths` are its media."""
     pictures = [path for path in paths if not has_video_suffix(path)]
     if not _has_boxes(folder, pictures):
@@ -48,14 +49,18 @@ def find_yolo(folder: Path, paths: Sequence[str]) -> Listing | None:
     parents = {tuple(path.split("/")[:-1]) for path in pictures}
     levels = sorted({parts[:depth] for parts in parents for depth in range(_LEVELS_BELOW + 1)})
     inner = ["".join(f"{name}/" for name in parts) for parts in levels]
-    if description := _find_description(folder, inner, pictures):
+    description = _find_description(folder, inner, pictures)
+    # Folders that are named after the labels say more than bare numbers, or than a class such as "face".
+    live, names = str(options.live_label).casefold(), {folder.resolve().name}.union(*parents)
+    if any(parse_label(name) or name.casefold() == live for name in names):
+        named = description or _agreeing(_class_lists(folder))
+        if not named or not any(map(parse_label, label_words(named.names).values())):
+            return None
+    if description:
         listing = _read_described(description, folder)
         listed = {entry.path for entry in listing.entries}.union(*(note.items for note in listing.notes))
         listing.notes += files_outside(str(description.file), [path for path in paths if path not in listed])
         return listing
-    # Folders that are named after the labels say more than numbers do.
-    if any(map(parse_label, {folder.resolve().name}.union(*parents))) and not _class_lists(folder):
-        return None
     found = _agreeing([each for prefix in inner for each in _class_lists(folder / prefix)])
     for above in folder.resolve().parents[:_LEVELS_ABOVE]:
         found = found or _describe(above) or _agreeing(_class_lists(above))
