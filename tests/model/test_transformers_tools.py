@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from huggingface_hub import ModelCard
+from peft.tuners import lora
 from PIL import Image
 from transformers import (
     AutoImageProcessor,
@@ -26,7 +27,7 @@ from spl_uad_hf.hub.folder import STARTER_LICENSE
 from tests.hub.fake_hub import Repository, running_hub
 from tests.hub.test_upload import WHOLE_MODEL
 from tests.serving.faces import encoded, sideways_jpeg, toy_faces
-from tests.tiny import IMAGE_SIZE, write_toy_manifest
+from tests.tiny import IMAGE_SIZE, shake, write_toy_manifest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fine_tune_with_trainer.py"
 
@@ -60,6 +61,37 @@ def test_the_worst_face_of_each_picture_decides(classify, detector, batch_size):
     ]
     for labels, prediction in zip(classify(pictures, batch_size=batch_size), predictions, strict=True):
         assert_agrees(labels, prediction)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_a_face_that_cannot_be_judged_takes_live_away_and_leaves_an_attack(classify, detector, batch_size):
+    attack, live = (
+        encoded(toy_faces(label), "TIFF", save_all=True, append_images=[toy_faces("live").point(lambda x: x // 5)])
+        for label in ("physical", "live")
+    )
+    pictures = [toy_faces("live"), attack]
+    for labels, prediction in zip(classify(pictures, batch_size=batch_size), detector.predict(pictures), strict=True):
+        assert_agrees(labels, prediction)
+    assert prediction.verdict == "attack"
+    with pytest.raises(NoFaceError) as refusal:
+        classify([attack, live], batch_size=batch_size)
+    assert refusal.value.reason == detector.predict(live).reason
+
+
+def test_lora_is_merged_and_merged_again_when_it_changes(trained_model, monkeypatch):
+    classify, picture, calls = pipeline("image-classification", model=trained_model), toy_faces("physical"), []
+    unmerged = lora.Linear.forward
+    monkeypatch.setattr(lora.Linear, "forward", lambda *given: calls.append(1) or unmerged(*given))
+    classify(picture)  # The prompts' keys pass through it, once.
+    calls.clear()
+    before, fusion = classify(picture), classify.model.fusion
+    assert not calls
+    shake(classify.model).fusion = fusion
+    assert classify(picture) != before
+    assert_agrees(classify(picture), Detector(classify.model).predict(picture))
+    calls.clear()
+    classify.model(**classify.image_processor(picture, return_tensors="pt"))
+    assert calls
 
 
 def with_hidden_surround():

@@ -17,7 +17,7 @@ from spl_uad_hf.media.faces import FaceFinder, choose_detector
 from spl_uad_hf.media.files import is_video
 from spl_uad_hf.media.gate import ChannelOrder, Framing, admit, examine_input
 from spl_uad_hf.media.pictures import PictureSource
-from spl_uad_hf.media.quality import QualityLimits
+from spl_uad_hf.media.quality import QualityLimits, Reason
 
 _finder = cache(FaceFinder)
 
@@ -71,21 +71,30 @@ class SPLUADImageProcessor(BaseImageProcessor):
         sources: list[Any] = list(images) if isinstance(images, list | tuple) else [images]
         if boxes is not None and len(boxes) != len(sources):
             raise SettingsError(f"There are {len(sources)} pictures and {len(boxes)} boxes. Give one box a picture.")
-        finder, limits = _finder(choose_detector(face_detector)), quality or QualityLimits.from_dict(self.quality)
-        found, counts = [], [0] * len(sources)
+        pictures = []
         for index, source in enumerate(sources):
-            if isinstance(source, str | os.PathLike) and is_video(source):
-                raise MediaError("the file is a video, which only a Detector judges")
             framing = Framing(None if boxes is None else boxes[index], cropped, box_format, channel_order)
-            for still, examination in examine_input(source, framing, finder):
-                faces, reason = admit(examination, limits)
-                if reason:
-                    raise NoFaceError(f"No face can be judged in picture {index + 1}: {reason}.", reason)
+            pixels, reason = self.admit_faces(source, framing, face_detector, quality)
+            if reason:
+                raise NoFaceError(f"No face can be judged in picture {index + 1}: {reason}.", reason)
+            pictures.append(pixels)
+        inputs = {"pixel_values": np.concatenate(pictures), "face_counts": np.array(list(map(len, pictures)))}
+        return BatchFeature(inputs, return_tensors)
+
+    def admit_faces(
+        self, source: PictureSource, framing: Framing, face_detector: str | None, quality: QualityLimits | None
+    ) -> tuple[NDArray[np.float32], Reason | None]:
+        """Return the pixel values of the faces that can be judged, and why the picture cannot be live if they are."""
+        if isinstance(source, str | os.PathLike) and is_video(source):
+            raise MediaError("the file is a video, which only a Detector judges")
+        finder, limits = _finder(choose_detector(face_detector)), quality or QualityLimits.from_dict(self.quality)
+        found, refusal = [], None
+        for still, examination in examine_input(source, framing, finder):
+            faces, reason = admit(examination, limits)
+            refusal = refusal or reason
+            if faces:
                 found.append((examination.scene.cut(still.picture), [box for box, _ in faces]))
-                counts[index] += len(faces)
-        inputs = self.crop_faces(found)
-        inputs["face_counts"] = np.array(counts)
-        return inputs.convert_to_tensors(return_tensors)
+        return self.crop_faces(found)["pixel_values"] if found else np.empty(0, np.float32), refusal
 
     def crop_faces(self, found: Iterable[tuple[NDArray[np.uint8], Sequence[Box]]]) -> BatchFeature:
         """Return the model's inputs for pictures whose faces were found already. Nothing is checked."""
