@@ -5,6 +5,7 @@ from .evaluation.comparison import compare_files as compare_files
 from .evaluation.metrics import compute_metrics as compute_metrics
 from .export.exporting import export_model as export_model
 from .inference.detector import Detector as Detector
+from .inference.evidence import Explanation as Explanation
 from .inference.prediction import Prediction as Prediction
 from .jobs.calibrate import calibrate_model as calibrate_model
 from .jobs.evaluate import evaluate_model as evaluate_model

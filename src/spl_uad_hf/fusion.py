@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spl_uad_hf.errors import ModelError
+from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.labels import FAMILIES
+
+Branches = Literal["both", "physical", "digital"]
 
 THRESHOLD = 0.5  # Calibration moves the operating point here. A score equal to it is live.
 
@@ -45,6 +47,21 @@ class Fusion:
 
     def with_branches(self, families: Collection[str]) -> Self:
         return replace(self, branches=tuple(family for family in FAMILIES if family in families))
+
+    def only(self, branches: Branches | None) -> Self:
+        """Return the fusion of the branches that are asked for. Each keeps its operating point, so no score rises."""
+        if branches is None:
+            return self
+        if branches not in get_args(Branches):
+            raise SettingsError(f'branches is {branches!r}. Choose "physical", "digital" or "both".')
+        wanted = FAMILIES if branches == "both" else (branches,)
+        for family in wanted:
+            if family not in self.branches:
+                raise SettingsError(
+                    f"branches is {branches!r}, but this model's {family} branch is switched off, so {family} attacks "
+                    "would pass. Leave branches out, or give a model that has it."
+                )
+        return self.with_branches(wanted)
 
     def moved(self, shifts: Mapping[str, float]) -> Self:
         """Return the fusion whose branches' operating points lie so much higher, in calibrated log-odds."""

@@ -86,7 +86,7 @@ def test_a_pair_keeps_its_prompts_its_licence_and_its_branch_switched_off(tiny_p
     assert 0 < export_model(tmp_path / "export", model=tmp_path / "model", precision="int8") < 0.2
 
     runtime, pixels = open_runtime(tmp_path / "export"), made_up_pixels(model.crop, 2)
-    logits, scores = runtime.session.run(None, {"pixel_values": pixels})
+    logits, scores = runtime.session.run(["branch_logits", "attack_score"], {"pixel_values": pixels})
     np.testing.assert_allclose(scores, torch.tensor(2 * logits[:, 1] - 0.75).sigmoid(), atol=1e-5)
     assert json.loads((tmp_path / "export/config.json").read_text())["license"] == STARTER_LICENSE
     assert "non-commercial" in (tmp_path / "export/README.md").read_text()

@@ -2,6 +2,7 @@
 
 from jsonargparse import ArgumentParser, Namespace
 
+from spl_uad_hf.cli.model_options import add_branches_argument
 from spl_uad_hf.hub.folder import STARTER
 
 
@@ -17,12 +18,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="fp32 gives the model's own scores. int8 is faster and smaller, and moves them a little",
     )
     add("--pictures", nargs="+", default=[], help="Files or folders of faces to calibrate int8 on. No labels needed")
+    add_branches_argument(parser)
 
 
 def run(options: Namespace) -> int:
     from spl_uad_hf.export.exporting import export_model
 
-    names = ("model", "precision", "pictures", "revision")
+    names = ("model", "precision", "pictures", "branches", "revision")
     export_model(options.output_dir, **{name: options[name] for name in names})
     print(options.output_dir)
     return 0

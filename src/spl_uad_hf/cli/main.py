@@ -17,6 +17,7 @@ from spl_uad_hf.errors import SPLUADError
 
 COMMANDS = {
     "predict": "Judge pictures, videos and folders",
+    "explain": "Draw where in a picture the evidence lies",
     "train": "Train, calibrate, and write a model folder",
     "evaluate": "Score a dataset, and write scores.csv, metrics.json and report.html",
     "metrics": "Error rates from any detector's scores",

@@ -1,12 +1,13 @@
 """The options with which the commands open a model, and those that `evaluate` and `calibrate` share."""
 
 import os
-from typing import Any
+from typing import Any, get_args
 
 import cv2
 from jsonargparse import ArgumentParser, Namespace
 
 from spl_uad_hf.cli.data_options import add_data_arguments, read_data_arguments
+from spl_uad_hf.fusion import Branches
 from spl_uad_hf.hub.folder import STARTER
 
 
@@ -38,6 +39,14 @@ def start_scoring(options: Namespace) -> dict[str, Any]:
 def share_cores() -> None:
     """A command gives each input a core, for which OpenCV's own threads would fight. A library leaves this alone."""
     cv2.setNumThreads(1)
+
+
+def add_branches_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--branches",
+        choices=get_args(Branches),
+        help="Run one branch alone, which is faster and lets the other family's attacks pass. By default, both",
+    )
 
 
 def add_model_arguments(parser: ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from jsonargparse import ArgumentParser, Namespace
 from tqdm import tqdm
 
 from spl_uad_hf.cli.data_options import FACE_DETECTOR_HELP
-from spl_uad_hf.cli.model_options import add_model_arguments, share_cores
+from spl_uad_hf.cli.model_options import add_branches_argument, add_model_arguments, share_cores
 from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.inference.prediction import Prediction
 from spl_uad_hf.media.boxes import parse_box
@@ -29,10 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", help="Pictures, videos and folders")
     add("--format", default="table", choices=list(_PRINTERS), help="jsonl and csv give every field")
-    add("--box", help="Four numbers with commas between, which pick the face to judge in every input")
-    add("--box_format", default="xywh", choices=["xywh", "xyxy"], help="x, y, width and height, or two corners")
-    add("--cropped", action="store_true", help="The inputs are face crops already: judge them whole")
-    add("--face_detector", help=FACE_DETECTOR_HELP)
+    add_framing_arguments(parser)
     add("--num_frames", type=int, default=DEFAULT_FRAMES, help="The fewest frames to judge of a video")
     add(
         "--video_score",
@@ -42,14 +39,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--batch_size", type=int, default=8, help="Faces to score at once")
     add_model_arguments(parser)
+    add_branches_argument(parser)
+
+
+def add_framing_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--box", help="Four numbers with commas between, which pick the face to judge in every input")
+    add("--box_format", default="xywh", choices=["xywh", "xyxy"], help="x, y, width and height, or two corners")
+    add("--cropped", action="store_true", help="The inputs are face crops already: judge them whole")
+    add("--face_detector", help=FACE_DETECTOR_HELP)
 
 
 def run(options: Namespace) -> int:
     from spl_uad_hf.inference.detector import Detector
 
     share_cores()
-    paths, box = _expand(options.inputs), parse_box(options.box) if options.box else None
-    names = ("revision", "device", "dtype", "face_detector", "num_frames", "video_score", "batch_size")
+    paths, box = expand_folders(options.inputs), parse_box(options.box) if options.box else None
+    names = ("revision", "device", "dtype", "branches", "face_detector", "num_frames", "video_score", "batch_size")
     detector = Detector.from_pretrained(options.model, **{name: options[name] for name in names})
     print_row, failed = _PRINTERS[options.format](), False
     # In a terminal, the rows themselves show the progress.
@@ -62,7 +68,7 @@ def run(options: Namespace) -> int:
     return int(failed)
 
 
-def _expand(inputs: Sequence[str]) -> list[str]:
+def expand_folders(inputs: Sequence[str]) -> list[str]:
     paths = []
     for name in inputs:
         # Not `Path.is_dir`, which raises for a name that is too long.

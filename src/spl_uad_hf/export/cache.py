@@ -22,6 +22,7 @@ from huggingface_hub import constants
 from spl_uad_hf.errors import ModelError
 from spl_uad_hf.export.exporting import finish_export
 from spl_uad_hf.export.runtime import OnnxRuntime
+from spl_uad_hf.fusion import Branches
 from spl_uad_hf.hub.export import read_export
 from spl_uad_hf.hub.folder import ADAPTER_CONFIG_FILE, CONFIG_FILE, ONNX_FILE, RECORD_FILE, read_config, read_record
 from spl_uad_hf.storage import atomic_folder, private_folder
@@ -38,12 +39,14 @@ _MODEL_FILES = (CONFIG_FILE, ADAPTER_CONFIG_FILE, RECORD_FILE, "*.safetensors*")
 _PINNED = re.compile(r".+@[0-9a-f]{40}")
 
 
-def open_graph(folder: Path, load: Callable[[], "SPLUADModel"]) -> "OnnxRuntime | SPLUADModel":
+def open_graph(
+    folder: Path, load: Callable[[], "SPLUADModel"], branches: Branches | None = None
+) -> "OnnxRuntime | SPLUADModel":
     """Return the runtime of a model's graph, or the model that `load` gives where it can have none."""
     if (digest := model_digest(folder)) is None:
         return load()
     for root in _roots():
-        if runtime := _open(root / digest):
+        if runtime := _open(root / digest, branches):
             return runtime
     model = load()
     # Without a threshold there is no export. And the files may have been replaced while they were read.
@@ -51,7 +54,7 @@ def open_graph(folder: Path, load: Callable[[], "SPLUADModel"]) -> "OnnxRuntime 
         return model
     for root in _roots():
         try:
-            return _build(model, root / digest)
+            return _build(model, root / digest, branches)
         except OSError as error:
             cause = f"{error}. Put a folder that you can write to in HF_ASSETS_CACHE."
         except ModelError as error:
@@ -97,10 +100,10 @@ def _roots() -> Iterator[Path]:
             yield spare
 
 
-def _open(entry: Path) -> OnnxRuntime | None:
+def _open(entry: Path, branches: Branches | None) -> OnnxRuntime | None:
     """None for a graph that is missing or damaged. With other bytes than it was written with, it has no threshold."""
     try:
-        runtime = OnnxRuntime(entry)
+        runtime = OnnxRuntime(entry, branches)
         runtime.fusion.require_calibration()
     except (ModelError, OSError):
         return None
@@ -109,11 +112,11 @@ def _open(entry: Path) -> OnnxRuntime | None:
     return runtime
 
 
-def _build(model: "SPLUADModel", entry: Path) -> OnnxRuntime:
+def _build(model: "SPLUADModel", entry: Path, branches: Branches | None) -> OnnxRuntime:
     from spl_uad_hf.export.graph import write_graph
 
     with FileLock(private_folder(entry.parent) / "building.lock"):
-        if runtime := _open(entry):  # Another process has built it meanwhile.
+        if runtime := _open(entry, branches):  # Another process has built it meanwhile.
             return runtime
         shutil.rmtree(entry, ignore_errors=True)
         with atomic_folder(entry) as partial:
@@ -124,7 +127,7 @@ def _build(model: "SPLUADModel", entry: Path) -> OnnxRuntime:
         others = sorted(set(entry.parent.glob("[0-9a-f]" * len(entry.name))) - {entry}, key=os.path.getmtime)
         for old in others[: max(0, len(others) + 1 - NUM_KEPT)]:
             shutil.rmtree(old, ignore_errors=True)
-        return OnnxRuntime(entry)
+        return OnnxRuntime(entry, branches)
 
 
 def _reuse(other: Path, model: "SPLUADModel", folder: Path) -> bool:

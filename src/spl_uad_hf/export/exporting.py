@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from spl_uad_hf.errors import DataError, MediaError, SettingsError
 from spl_uad_hf.export.runtime import OnnxRuntime
+from spl_uad_hf.fusion import Branches
 from spl_uad_hf.hub.export import Precision, refuse_export, write_export_files
 from spl_uad_hf.hub.folder import ONNX_FILE, STARTER, read_seen, record_for_weights, resolve_model, write_seen
 from spl_uad_hf.media.crops import crop_face, to_pixel_values
@@ -36,6 +37,7 @@ def export_model(
     model: str | os.PathLike[str] = STARTER,
     precision: Precision = "fp32",
     pictures: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    branches: Branches | None = None,
     revision: str | None = None,
     token: str | bool | None = None,
 ) -> float:
@@ -47,6 +49,7 @@ def export_model(
         precision: "fp32" or "int8". Neither needs data.
         pictures: Files or folders of live faces and attacks, with no labels. int8 is then calibrated on some of them,
             which lets it round every layer.
+        branches: "physical" or "digital" leaves the other branch out of the file.
 
     Returns:
         The largest difference from torch in the check, in calibrated log-odds.
@@ -69,6 +72,10 @@ def export_model(
 
     loaded = open_to_freeze(source, token)
     loaded.fusion.require_calibration()
+    if (fusion := loaded.fusion.only(branches)) != loaded.fusion:
+        # The recorded rates are those of both branches together.
+        record = {name: value for name, value in (loaded.record or {}).items() if name != "calibration"}
+        loaded.fusion, loaded.record = fusion, record | {"results": [], "result_notes": {}}
     finder = FaceFinder()
     faces = _sample_faces(files, loaded, finder) if pictures else None
     with atomic_folder(output_dir) as folder:

@@ -8,7 +8,7 @@ import onnx_ir
 from onnx_ir.passes import common as passes
 
 from spl_uad_hf.fusion import Fusion
-from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS
+from spl_uad_hf.hub.export import ATTACK_SCORE
 
 
 def copy_graph(source: Path, fusion: Fusion, target: Path) -> None:
@@ -21,9 +21,9 @@ def copy_graph(source: Path, fusion: Fusion, target: Path) -> None:
 def set_fused_score(model: onnx_ir.Model, fusion: Fusion) -> None:
     """Give a graph the output `attack_score` of this fusion, in place of any that it has."""
     graph = model.graph
-    (logits,) = (output for output in graph.outputs if output.name == BRANCH_LOGITS)
+    logits, *evidence = (output for output in graph.outputs if output.name != ATTACK_SCORE)
     graph.outputs.clear()
-    graph.outputs.append(logits)
+    graph.outputs.extend([logits, *evidence])
     passes.RemoveUnusedNodesPass()(model)
 
     def apply(operator: str, *inputs: onnx_ir.Value, **attributes: Any) -> onnx_ir.Value:
@@ -40,4 +40,4 @@ def set_fused_score(model: onnx_ir.Model, fusion: Fusion) -> None:
     calibrated = apply("Add", apply("Mul", on, constant(scales, np.float32)), constant(biases, np.float32))
     score = apply("Sigmoid", apply("ReduceLogSumExp", calibrated, constant([1], np.int64), keepdims=0))
     score.name, score.type, score.shape = ATTACK_SCORE, logits.type, onnx_ir.Shape(["faces"])
-    graph.outputs.append(score)
+    graph.outputs.insert(1, score)

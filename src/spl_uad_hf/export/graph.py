@@ -1,8 +1,9 @@
 """The ONNX graph, from pixels to the branches' logits and the fused score, and its check against the model."""
 
+import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from spl_uad_hf.hub.export import ATTACK_SCORE, BRANCH_LOGITS, PIXEL_VALUES, Pre
 from spl_uad_hf.media.crops import CropSettings, to_pixel_values
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.freezing import FrozenModel
+from spl_uad_hf.model.modeling import stack_log_odds
 
 OPSET = 20
 MAX_BYTES = 2_000_000_000  # Protobuf's limit for one file is a little higher.
@@ -33,12 +35,15 @@ LEAST_SCALES = {"fp32": 1.0, "int8": 0.25}
 
 
 class _Graph(nn.Module):
-    def __init__(self, model: FrozenModel) -> None:
-        super().__init__()
-        self.model = model
+    """Its branches never run as one batch, so that either can be cut out of the file."""
 
-    def forward(self, pixel_values: Tensor) -> Tensor:
-        return self.model(pixel_values).branch_logits
+    def __init__(self, model: FrozenModel, families: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self.families = model, families
+
+    def forward(self, pixel_values: Tensor) -> dict[str, Tensor]:
+        outputs = self.model.branch_outputs(pixel_values, self.families)
+        return {BRANCH_LOGITS: stack_log_odds(outputs)} | self.model.evidence(outputs)
 
 
 def write_graph(
@@ -49,7 +54,7 @@ def write_graph(
     faces: NDArray[np.float32] | None = None,
     is_portable: bool = True,
 ) -> None:
-    """Write a float32 model on the CPU as one file.
+    """Write a float32 model on the CPU as one file, with the branches that are switched on.
 
     Args:
         faces: Pixel values to calibrate int8 on.
@@ -60,12 +65,14 @@ def write_graph(
         frozen = freeze_in_int8(model, faces)
     else:
         frozen = FrozenModel(model, None if is_portable else FusedArithmetic())
+    families, pixels = model.fusion.branches, torch.zeros(2 if is_portable else 1, *model.crop.input_shape)
     with torch.no_grad(), _quiet_exporter():
+        names = [BRANCH_LOGITS, *frozen.evidence_names(families)]
         program = torch.onnx.export(
-            _Graph(frozen).eval(),
-            (torch.zeros(2 if is_portable else 1, *model.crop.input_shape),),
+            _Graph(frozen, families).eval(),
+            (pixels,),
             input_names=[PIXEL_VALUES],
-            output_names=[BRANCH_LOGITS],
+            output_names=names,
             dynamic_shapes=({0: "faces"},) if is_portable else None,
             opset_version=OPSET,
             verbose=False,
@@ -74,6 +81,9 @@ def write_graph(
     set_fused_score(graph, model.fusion)
     # The metadata holds stack traces, with this machine's paths.
     passes.ClearMetadataAndDocStringPass()(graph)
+    graph.metadata_props.update(
+        {name: json.dumps(types) for name, types in frozen.type_names.items() if name in names}
+    )
     # The exporter copies a weight for each branch that uses it.
     passes.DeduplicateHashedInitializersPass()(graph)
     tensors = (value.const_value for value in graph.graph.initializers.values())
@@ -102,9 +112,9 @@ def _quiet_exporter() -> Iterator[None]:
 
 def check_export(model: SPLUADModel, runtime: OnnxRuntime, precision: Precision) -> float:
     """Return the largest difference in calibrated log-odds, alone and in a batch. Raise where it is too large."""
-    pixels = made_up_pixels(model.crop, NUM_PICTURES)
+    pixels, columns = made_up_pixels(model.crop, NUM_PICTURES), [column for column, *_ in model.fusion.terms()]
     with torch.no_grad():
-        expected = model(pixel_values=torch.from_numpy(pixels), return_dict=True).branch_logits.numpy()
+        expected = model(pixel_values=torch.from_numpy(pixels), return_dict=True).branch_logits.numpy()[:, columns]
     if not np.isfinite(expected).all():
         raise ModelError("The model gives no finite score, so nothing was exported. Its weights are damaged.")
     batches = pixels[:, None] if runtime.session.get_inputs()[0].shape[0] == 1 else [pixels]
@@ -114,8 +124,11 @@ def check_export(model: SPLUADModel, runtime: OnnxRuntime, precision: Precision)
         raise ModelError("The graph's fused score differs from the model's, so nothing was exported.")
 
     # A small scale would hide a broken graph, until the export is calibrated again.
-    scales, (constant, share) = np.maximum(model.fusion.scales, LEAST_SCALES[precision]), TOLERANCES[precision]
-    differences = np.abs(np.stack([together, runtime.branch_logits(pixels)]) - expected) * scales
+    scales, (constant, share) = (
+        np.maximum(model.fusion.scales, LEAST_SCALES[precision])[columns],
+        TOLERANCES[precision],
+    )
+    differences = np.abs(np.stack([together, runtime.branch_logits(pixels)])[..., columns] - expected) * scales
     if not (differences <= constant + share * np.abs(expected) * scales).all():
         advice = "Use --precision fp32." if precision == "int8" else "Upgrade onnxruntime and onnxscript."
         raise ModelError(

@@ -33,6 +33,8 @@ GRAPH_VERSION = 3  # In version 2, all crops had one size and the graph no diges
 PIXEL_VALUES = "pixel_values"
 BRANCH_LOGITS = "branch_logits"
 ATTACK_SCORE = "attack_score"
+# A family's outputs, where its branch has them. The graph's metadata names the types, under the output's name.
+PATCH_LOGITS, TYPE_LOGITS = "{}_patch_logits", "{}_type_logits"
 
 
 class ExportSettings(NamedTuple):

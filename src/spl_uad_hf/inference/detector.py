@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any, Self, get_args, overload
 
 import numpy as np
 
-from spl_uad_hf.errors import SettingsError
+from spl_uad_hf.errors import MediaError, SettingsError
+from spl_uad_hf.fusion import Branches
 from spl_uad_hf.hub.export import EXPORT_KEY
 from spl_uad_hf.hub.folder import STARTER, read_config, read_record
+from spl_uad_hf.inference.evidence import Explanation, explain, has_maps
 from spl_uad_hf.inference.prediction import Prediction, Predictions, decide
 from spl_uad_hf.inference.runtimes import Model, Runtime, open_runtime
 from spl_uad_hf.inference.scoring import Prepared, Result, Stills, prepare, score_input, score_stream
 from spl_uad_hf.media.attempts import DEFAULT_LIMITS, AttemptLimits, examine_attempt
 from spl_uad_hf.media.boxes import BoxFormat
 from spl_uad_hf.media.faces import FaceFinder
-from spl_uad_hf.media.files import is_base64
+from spl_uad_hf.media.files import is_base64, is_video
 from spl_uad_hf.media.gate import ChannelOrder, Framing, examine_input
 from spl_uad_hf.media.pictures import PictureSource, as_many, is_one, undecoded
 from spl_uad_hf.media.videos import DEFAULT_FRAMES
@@ -75,13 +77,21 @@ class Detector:
         token: str | bool | None = None,
         device: str | None = None,
         dtype: str | None = None,
+        branches: Branches | None = None,
         **options: Any,
     ) -> Self:
         """Open the starter, a model folder, an export or a Hub id. `options` are those of `Detector`.
 
         On a CPU it runs in ONNX Runtime, from a graph that is built once. A `device` or a `dtype` gives torch.
+        With `branches` "physical" or "digital", the other branch is not computed, and its attacks may pass.
         """
-        return cls(open_runtime(model, revision=revision, token=token, device=device, dtype=dtype), **options)
+        runtime = open_runtime(model, revision=revision, token=token, device=device, dtype=dtype, branches=branches)
+        return cls(runtime, **options)
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether the model scores patches, so that `explain` has maps."""
+        return has_maps(self.runtime)
 
     @overload
     def predict(self, inputs: PictureSource, boxes: CallersBox = None, **framing: Any) -> Prediction: ...
@@ -159,6 +169,29 @@ class Detector:
         if isinstance(inputs, Sized):
             return self._stream(inputs, repeat(box), framing)
         return (self._predict_one(source, framing) for source in inputs)
+
+    def explain(
+        self,
+        picture: PictureSource,
+        box: CallersBox = None,
+        *,
+        cropped: bool = False,
+        box_format: BoxFormat = "xywh",
+        channel_order: ChannelOrder = "rgb",
+    ) -> Explanation:
+        """Judge one picture as `predict` does, and show where in it each branch's evidence lies.
+
+        Raises:
+            MediaError: It cannot be read or scored, or is a video.
+        """
+        if isinstance(picture, str | os.PathLike) and is_video(picture):
+            raise MediaError("the file is a video, and explain takes a picture; give it one frame")
+        stills = list(self._examine(picture, Framing(box, cropped, box_format, channel_order)))
+        prediction = self._decide(_path_of(picture), score_input(stills, self.runtime, self.batch_size))
+        if prediction.error:
+            raise MediaError(prediction.error)
+        shown = next((each for each in stills if each[0].number == prediction.frame), stills[0])
+        return explain(prediction, *shown, self.runtime)
 
     def _predict_one(self, source: Any, framing: Framing) -> Prediction:
         result = score_input(self._examine(source, framing), self.runtime, self.batch_size)

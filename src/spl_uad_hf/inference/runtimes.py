@@ -5,7 +5,7 @@ import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from spl_uad_hf.errors import ModelError, SettingsError
 from spl_uad_hf.export.cache import open_graph
 from spl_uad_hf.export.runtime import OnnxRuntime
-from spl_uad_hf.fusion import Fusion
+from spl_uad_hf.fusion import Branches, Fusion
 from spl_uad_hf.hub.export import is_export
 from spl_uad_hf.hub.folder import resolve_model
 from spl_uad_hf.media.crops import CropSettings
@@ -40,7 +40,24 @@ class Runtime(Protocol):
     def fusion(self) -> Fusion: ...
 
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Return each face's raw (physical, digital) log-odds."""
+        """Return each face's raw (physical, digital) log-odds. That of a branch which is off may be NaN."""
+        ...
+
+
+@runtime_checkable
+class EvidenceRuntime(Runtime, Protocol):
+    """A runtime that also gives what its log-odds are made of.
+
+    Attributes:
+        evidence_names: Those of `PATCH_LOGITS` and `TYPE_LOGITS` that its branches have.
+        type_names: The types of each `TYPE_LOGITS`.
+    """
+
+    evidence_names: list[str]
+    type_names: dict[str, list[str]]
+
+    def evidence(self, pixel_values: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
+        """Return the raw log-odds of (faces, rows, columns) patches and of (faces, types), by those names."""
         ...
 
 
@@ -51,32 +68,34 @@ def open_runtime(
     token: str | bool | None = None,
     device: str | None = None,
     dtype: str | None = None,
+    branches: Branches | None = None,
     require_calibration: bool = True,
 ) -> Runtime:
     """Open "starter", a model folder, an export or a Hub id, or take a model that is in memory.
 
     torch runs a model that is in memory, one that is given a device or a dtype, and any where there is a CUDA GPU.
+    With one of `branches`, the other is not computed.
     """
     runtime: Runtime
     if not (folder := folder_of(model, revision, token)):
         if device or dtype not in (None, "float32"):
             raise SettingsError("A model in memory runs where it is, and as it is. Move it with `model.to(...)`.")
-        runtime = _in_torch(model)  # type: ignore[arg-type]
+        runtime = _in_torch(model, branches)  # type: ignore[arg-type]
     elif is_export(folder):
         if device not in (None, "cpu") or dtype not in (None, "float32"):
             raise SettingsError(
                 f"{folder} is an export, which runs on the CPU in the precision that it was made with. "
                 "Leave out the device and the dtype, or give the model that it came from."
             )
-        runtime = OnnxRuntime(folder)
+        runtime = OnnxRuntime(folder, branches)
     elif (device := device or os.environ.get(DEVICE_VARIABLE)) or dtype or _has_cuda():
         _require_torch(folder)
         from spl_uad_hf.inference.torch_runtime import TorchRuntime
 
-        runtime = TorchRuntime.open(folder, device, dtype or "float32", token)
+        runtime = TorchRuntime.open(folder, device, dtype or "float32", token, branches)
     else:
-        opened = open_graph(folder, lambda: _load(folder, token))
-        runtime = opened if isinstance(opened, OnnxRuntime) else _in_torch(opened)
+        opened = open_graph(folder, lambda: _load(folder, token), branches)
+        runtime = opened if isinstance(opened, OnnxRuntime) else _in_torch(opened, branches)
     if require_calibration:
         runtime.fusion.require_calibration()
     return runtime
@@ -98,10 +117,10 @@ def _load(folder: Path, token: str | bool | None) -> "SPLUADModel":
     return open_to_freeze(folder, token)
 
 
-def _in_torch(model: "SPLUADModel") -> Runtime:
+def _in_torch(model: "SPLUADModel", branches: Branches | None) -> Runtime:
     from spl_uad_hf.inference.torch_runtime import TorchRuntime
 
-    return TorchRuntime(model)
+    return TorchRuntime(model, branches=branches)
 
 
 def _require_torch(folder: Path) -> None:

@@ -1,16 +1,26 @@
-"""ONNX Runtime for a small convolutional network whose file fixes the size of its input."""
+"""ONNX Runtime, and small changes to a graph as it is opened."""
 
 import os
+from functools import cache
 from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory
 
-# The part of onnx.proto that leads to a graph's shapes, as {message: {field: (number, message)}}. Protobuf keeps all
-# other fields as they are. The onnx package would take a second to import.
+_TEXT = "string"
+# The part of onnx.proto that leads to a graph's shapes and names, as {message: {field: (number, message)}}, each field
+# a list. Protobuf keeps all other fields as they are. The onnx package would take a second to import.
 _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
     "Model": {"graph": (7, "Graph")},
-    "Graph": {"input": (11, "Value"), "output": (12, "Value"), "value_info": (13, "Value")},
-    "Value": {"type": (2, "Type")},
+    "Graph": {
+        "node": (1, "Node"),
+        "initializer": (5, "Weight"),
+        "input": (11, "Value"),
+        "output": (12, "Value"),
+        "value_info": (13, "Value"),
+    },
+    "Node": {"input": (1, _TEXT), "output": (2, _TEXT)},
+    "Weight": {"name": (8, _TEXT)},
+    "Value": {"name": (1, _TEXT), "type": (2, "Type")},
     "Type": {"tensor_type": (1, "Tensor")},
     "Tensor": {"shape": (2, "Shape")},
     "Shape": {"dim": (1, "Dimension")},
@@ -18,12 +28,22 @@ _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
 }
 
 
-def open_with_free_sizes(content: bytes) -> Any:
-    """Return a session that takes a picture of any size, and runs on the thread that calls it."""
+def import_onnxruntime() -> Any:
+    # Unless told before it loads, ONNX Runtime stores a device id and reports each model to Microsoft.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    model = _model_class().FromString(content)
+    return onnxruntime
+
+
+def parse_model(content: bytes) -> Any:
+    """Return a message with the fields of `_SCHEMA`, which can be changed and written again."""
+    return _model_class().FromString(content)
+
+
+def open_with_free_sizes(content: bytes) -> Any:
+    """Return a session that takes a picture of any size, and runs on the thread that calls it."""
+    onnxruntime, model = import_onnxruntime(), parse_model(content)
     (graph,) = model.graph
     graph.ClearField("value_info")
     for output in graph.output:
@@ -36,10 +56,12 @@ def open_with_free_sizes(content: bytes) -> Any:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
+@cache
 def _model_class() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="shapes.proto")
     for name, fields in _SCHEMA.items():
         message = file.message_type.add(name=name)
         for field, (number, kind) in fields.items():
-            message.field.add(name=field, number=number, type_name=kind, label="LABEL_REPEATED")
+            typed: dict[str, Any] = {"type": "TYPE_STRING"} if kind == _TEXT else {"type_name": kind}
+            message.field.add(name=field, number=number, label="LABEL_REPEATED", **typed)
     return message_factory.GetMessages([file])["Model"]

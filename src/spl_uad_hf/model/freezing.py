@@ -1,6 +1,7 @@
 """A model frozen for prediction: LoRA merged, constants computed, and the blocks' modules swapped for faster ones."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.activations import QuickGELUActivation
 
+from spl_uad_hf.hub.export import PATCH_LOGITS, TYPE_LOGITS
 from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.media.crops import CropSettings
 from spl_uad_hf.model.auto import SPLUADModel
 from spl_uad_hf.model.backbones.base import Backbone, ImageTower
 from spl_uad_hf.model.blocks import LINEAR_LAYERS, Block, Step
-from spl_uad_hf.model.branch import Branch
+from spl_uad_hf.model.branch import Branch, BranchOutput
 from spl_uad_hf.model.prompts import LORA_NAME
 
 PROJECTIONS = ("query", "key", "value", "output")
@@ -80,6 +82,28 @@ class FrozenModel(SPLUADModel):
 
     def branches(self, families: Sequence[str] = FAMILIES) -> dict[str, Branch]:
         return {family: self._branches[family] for family in families}
+
+    @property
+    def type_names(self) -> dict[str, list[str]]:
+        """The columns of each output of type logits. A plain linear head tells no types apart."""
+        branches = self._branches.items()
+        return {
+            TYPE_LOGITS.format(family): own.types
+            for family, own in branches
+            if own.architecture.classifier != "linear"
+        }
+
+    def evidence(self, outputs: Mapping[str, BranchOutput]) -> dict[str, Tensor]:
+        """Return what `branch_outputs` say of where and what the attack is, under the names of a graph's outputs."""
+        named = {TYPE_LOGITS.format(family): output.type_logits for family, output in outputs.items()}
+        for family, output in outputs.items():
+            if (patches := output.patch_logits) is not None:
+                named[PATCH_LOGITS.format(family)] = patches[..., 0].unflatten(1, (math.isqrt(patches.shape[1]), -1))
+        return {name: named[name] for name in self.evidence_names(list(outputs))}
+
+    def evidence_names(self, families: Sequence[str]) -> list[str]:
+        patches = [PATCH_LOGITS.format(each) for each in families if self._branches[each].readout.patch_scores]
+        return patches + [name for name in map(TYPE_LOGITS.format, families) if name in self.type_names]
 
 
 def open_to_freeze(folder: Path, token: str | bool | None = None) -> SPLUADModel:

@@ -159,9 +159,7 @@ class SPLUADModel(PretrainedDetector):
         rest = {family: branch for family, branch in branches.items() if family not in traced}
         outputs = traced | self._run(rest, faces, with_plain, apart=targets is not None)
 
-        log_odds = {family: output.log_odds for family, output in outputs.items()}
-        absent = torch.full_like(next(iter(log_odds.values())), torch.nan)
-        branch_logits = torch.stack([log_odds.get(family, absent) for family in FAMILIES], dim=-1)
+        branch_logits = stack_log_odds(outputs)
         terms = [scale * branch_logits[:, column] + bias for column, scale, bias in fusion.terms()]
         fused = torch.stack(terms, dim=-1).logsumexp(-1)
 
@@ -179,6 +177,10 @@ class SPLUADModel(PretrainedDetector):
         logits = torch.stack([torch.zeros_like(fused), fused], dim=-1)
         result = SPLUADOutput(loss=loss, logits=logits, branch_logits=branch_logits, **trace.outputs())
         return result if (config.return_dict if return_dict is None else return_dict) else result.to_tuple()
+
+    def branch_outputs(self, pixel_values: Tensor, families: Sequence[str] = FAMILIES) -> dict[str, BranchOutput]:
+        """Return what `forward` makes its logits of: each branch's log-odds for its types and its patches."""
+        return self._run(self.branches(families), Faces(pixel_values), with_plain=False, apart=True)
 
     def get_image_features(
         self, pixel_values: Tensor, spl_branch: str = PHYSICAL, **options: Any
@@ -253,3 +255,10 @@ class SPLUADModel(PretrainedDetector):
         self.fusion.require_calibration()
         if not fused.isfinite().all():
             raise ModelError("The model gave no finite score. Its weights are damaged, or overflow in this dtype.")
+
+
+def stack_log_odds(outputs: Mapping[str, BranchOutput]) -> Tensor:
+    """Return `branch_logits`, with NaN for a branch that has not run."""
+    log_odds = {family: output.log_odds for family, output in outputs.items()}
+    absent = torch.full_like(next(iter(log_odds.values())), torch.nan)
+    return torch.stack([log_odds.get(family, absent) for family in FAMILIES], dim=-1)
