@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from spl_uad_hf.jobs import submission as submitting
 from spl_uad_hf.media.quality import QualityLimits
 from tests.data.made_up import write_picture, write_text
 from tests.inference.colour_model import BROKEN, GREEN, LIVE, RED, ColourRuntime, coloured, write_colours
+from tests.serving.faces import toy_faces
 from tests.tiny import write_toy_manifest
 
 HEADER = "label,attack_type,subject,video,source"
@@ -140,6 +142,19 @@ def test_faces_are_embedded_only_on_request(tmp_path, evaluate):
     assert "data:image/jpeg" not in report.read_text() and str(tmp_path) not in report.read_text()
     evaluate(manifest, "--embed_faces", "--per_video")
     assert report.read_text().count("data:image/jpeg") == 2
+    assert "Beside each face" not in report.read_text()
+
+
+def test_a_model_with_maps_shows_them_beside_the_faces_of_its_mistakes(tmp_path, trained_model):
+    for label in ("live", "physical"):
+        toy_faces("physical").save(tmp_path / f"{label}.png")
+    manifest = write_text(tmp_path / "manifest.csv", "path,label", "live.png,live", "physical.png,physical")
+    evaluating.evaluate_model(manifest, tmp_path / "out", model=trained_model, embed_faces=True, branches="physical")
+    report = (tmp_path / "out/report.html").read_text()
+    face, evidence = re.findall(r'src="(data:image/jpeg[^"]+)', report)
+    assert face != evidence
+    assert "Beside each face" in report
+    assert "physical branch alone" in report
 
 
 def test_a_branch_that_is_off_has_no_say_and_empty_cells(tmp_path, evaluate, runtime):

@@ -53,7 +53,7 @@ def test_faces_are_those_of_the_worst_mistakes_and_local_folders_are_hidden():
 
     def read_face(index):
         asked.append(index)
-        return np.zeros((32, 32, 3), dtype=np.uint8)
+        return [np.zeros((32, 32, 3), dtype=np.uint8)]
 
     page = page_of(scores, read_face=read_face)
     wrong = scores.index[(scores["attack_score"] > 0.5) == (scores["label"] == "live")]
@@ -73,7 +73,7 @@ def test_one_picture_and_one_branch_still_give_a_page(label, finding):
 def test_refusals_are_shown_apart_and_are_no_mistakes():
     scores = with_refusals(made_up_scores())
     refused, asked = scores["reason"] != "", []
-    page = page_of(scores, read_face=lambda index: asked.append(index) or np.zeros((8, 8, 3), np.uint8))
+    page = page_of(scores, read_face=lambda index: asked.append(index) or [np.zeros((8, 8, 3), np.uint8)])
     assert "31 live and 36 attack presentations were refused" in page.text
     assert "too_dark22 (5.1%)26 (5.1%)" in page.text
     assert page.text.index("APCER, worst type") < page.text.index("APCER, pooled")

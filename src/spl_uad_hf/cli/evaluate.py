@@ -2,7 +2,7 @@
 
 from jsonargparse import ArgumentParser, Namespace
 
-from spl_uad_hf.cli.model_options import add_scoring_arguments, start_scoring
+from spl_uad_hf.cli.model_options import add_branches_argument, add_scoring_arguments, start_scoring
 from spl_uad_hf.errors import SettingsError
 
 
@@ -11,12 +11,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--per_video", action="store_true", help="Average the rows of each recording in the video column")
     add("--group_by", metavar="COLUMN", help="Give the rates for each value of this column of the manifest too")
-    add("--embed_faces", action="store_true", help="Show the faces of the worst mistakes in the report")
+    add(
+        "--embed_faces",
+        action="store_true",
+        help="Show the faces of the worst mistakes in the report, with their evidence",
+    )
     add(
         "--submission",
         choices=("attack", "live"),
         help="Write a UniAttackData challenge submission instead, with the probability of this class. Needs no labels",
     )
+    add_branches_argument(parser)
 
 
 def run(options: Namespace) -> int:
@@ -29,7 +34,7 @@ def run(options: Namespace) -> int:
         raise SettingsError(
             "--submission writes a line a file and no report. Drop --per_video, --group_by and --embed_faces."
         )
-    job = start_scoring(options)
+    job = start_scoring(options) | {"branches": options.branches}
     if options.submission:
         failed = bool(write_submission(**job, probability_of=options.submission))
     else:

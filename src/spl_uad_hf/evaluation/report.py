@@ -23,7 +23,8 @@ NUM_MISTAKES = 10  # Of each kind.
 NUM_UNREADABLE = 20
 THUMBNAIL_SIZE = 112
 
-FaceReader = Callable[[int], NDArray[np.uint8]]  # From a row's index in the scores to its face.
+# From a row's index in the scores to its face, and perhaps after it the face under its evidence maps.
+FaceReader = Callable[[int], Sequence[NDArray[np.uint8]]]
 
 
 def render_report(
@@ -40,9 +41,12 @@ def render_report(
     unreadable = metrics["failures"]["files"]
     root = _local_root([*scores["path"], *(file["path"] for file in unreadable)])
 
+    def thumbnails(index: int) -> list[str]:
+        return list(map(_thumbnail, read_face(index))) if read_face else []
+
     def mistakes(rows: pd.DataFrame) -> list[dict[str, Any]]:
         return [
-            row | {"path": row["path"].removeprefix(root), "face": read_face and _thumbnail(read_face(index))}
+            row | {"path": row["path"].removeprefix(root), "faces": thumbnails(index)}
             for index, row in rows.to_dict("index").items()
         ]
 

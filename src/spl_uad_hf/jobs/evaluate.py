@@ -17,8 +17,9 @@ from spl_uad_hf.evaluation.report import render_report
 from spl_uad_hf.evaluation.results import EVALUATION, write_results
 from spl_uad_hf.evaluation.score_files import average_by_video, require_videos
 from spl_uad_hf.evaluation.score_table import ScoreTable, describe_problems, read_groups
-from spl_uad_hf.fusion import THRESHOLD
+from spl_uad_hf.fusion import THRESHOLD, Branches
 from spl_uad_hf.hub.folder import ROLES, STARTER, read_seen
+from spl_uad_hf.inference.evidence import draw_layer, find_evidence, has_maps, tinted
 from spl_uad_hf.inference.runtimes import Model, Runtime, folder_of, open_runtime
 from spl_uad_hf.inference.scoring import is_main_process, score_rows
 from spl_uad_hf.media.crops import crop_region
@@ -42,6 +43,7 @@ def evaluate_model(
     revision: str | None = None,
     device: str | None = None,
     dtype: str | None = None,
+    branches: Branches | None = None,
 ) -> Metrics:
     """Write `scores.csv`, `metrics.json` and `report.html`, and return the metrics.
 
@@ -53,10 +55,11 @@ def evaluate_model(
         options: How to read the data.
         per_video: Average the rows of each recording, and count it once.
         group_by: A column of the manifest. Each of its values gets its own rates, and `scores.csv` keeps it.
-        embed_faces: Show the faces of the worst mistakes in the report.
+        embed_faces: Show the faces of the worst mistakes in the report, and where their evidence lies.
+        branches: "physical" or "digital" measures that branch alone.
     """
     output_dir, folder = EVALUATION.check(output_dir), folder_of(model, revision)
-    runtime = open_runtime(folder or model, device=device, dtype=dtype)
+    runtime = open_runtime(folder or model, device=device, dtype=dtype, branches=branches)
     seen = (read_seen(folder) if folder else None) or {}
     dataset = load_split(data, split, (options or DataOptions()).for_model(folder))
     if per_video:
@@ -77,11 +80,13 @@ def evaluate_model(
         return metrics
 
     notes = _describe_overlap(overlap, len(dataset)) + describe_problems(metrics)
+    if len(runtime.fusion.branches) == 1:
+        notes.append(f"These are the rates of the {runtime.fusion.branches[0]} branch alone.")
     table.log_failures()
     for note in notes:
         logger.warning("%s", note)
 
-    def read_face(index: int) -> NDArray[np.uint8]:
+    def read_face(index: int) -> list[NDArray[np.uint8]]:
         return _worst_face(runtime, dataset, index, results[index])  # type: ignore[arg-type]
 
     name = "a model" if not folder else folder.resolve().name if Path(str(model)).exists() else str(model)
@@ -105,8 +110,13 @@ def _describe_overlap(overlap: dict[str, int | None], total: int) -> list[str]:
     return notes
 
 
-def _worst_face(runtime: Runtime, dataset: Dataset, index: int, presentation: Presentation) -> NDArray[np.uint8]:
+def _worst_face(runtime: Runtime, dataset: Dataset, index: int, presentation: Presentation) -> list[NDArray[np.uint8]]:
+    """Return its crop, and where the model has maps, the same with their tint."""
     frame = presentation.frames[int(presentation.frame_log_odds(runtime.fusion).argmax())]
     box = frame.boxes[int(runtime.fusion.log_odds(frame.logits).argmax())]
-    still = next(still for still, _ in examined_stills(dataset[index]) if still.number == frame.number)
-    return crop_region(still.picture, still.from_input(box), runtime.crop.crop_width).cut(still.picture)
+    still, examination = next(each for each in examined_stills(dataset[index]) if each[0].number == frame.number)
+    region, pictures = crop_region(still.picture, still.from_input(box), runtime.crop.crop_width), [still.picture]
+    if has_maps(runtime):
+        maps, _ = find_evidence(still, examination, box, runtime)
+        pictures.append(np.asarray(tinted(still, draw_layer(still, maps))))
+    return [region.cut(picture) for picture in pictures]

@@ -14,6 +14,7 @@ from spl_uad_hf.data.readers import Data, list_data
 from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.evaluation.score_files import REASON_COLUMN, SCORE_COLUMN
 from spl_uad_hf.evaluation.score_table import ScoreTable
+from spl_uad_hf.fusion import Branches
 from spl_uad_hf.hub.folder import STARTER
 from spl_uad_hf.inference.runtimes import folder_of, open_runtime
 from spl_uad_hf.inference.scoring import is_main_process, score_rows
@@ -37,6 +38,7 @@ def write_submission(
     revision: str | None = None,
     device: str | None = None,
     dtype: str | None = None,
+    branches: Branches | None = None,
 ) -> list[str]:
     """Write a line of `path score` for each listed file, in order, as text and as a zip.
 
@@ -46,7 +48,7 @@ def write_submission(
     if probability_of not in (ATTACK, LIVE):
         raise SettingsError(f"A submission holds the probability of attack or of live, not of {probability_of!r}.")
     output_dir, origin = require_empty(output_dir), folder_of(model, revision)
-    runtime = open_runtime(origin or model, device=device, dtype=dtype)
+    runtime = open_runtime(origin or model, device=device, dtype=dtype, branches=branches)
     dataset = _load(
         data, split, dataclasses.replace(options or DataOptions(), allow_unlabelled=True).for_model(origin)
     )
