@@ -168,7 +168,7 @@ def _operating_point(axes: Axes, x: float, y: float, colour: str = INK) -> None:
 
 
 def _label_legend(scores: pd.DataFrame) -> list[tuple[str, str]]:
-    present = set(scores["label"])
+    present = set(scores["label"].unique())
     return [(label, LABEL_COLOURS[label]) for label in LABELS if label in present]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
+from spl_uad_hf.cores import in_parallel
 from spl_uad_hf.data.loading import ALL, load_split
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.data.readers import Data, list_data
@@ -110,7 +111,7 @@ def calibrate_model(
     metrics = measure_table(judged, threshold=THRESHOLD, threshold_source=fusion.threshold_source)
     live = dataset.select(judged.index[judged["label"] == LIVE])
     warnings = (
-        _warn_of_open_doors(runtime, live, start, fusion)
+        _warn_of_open_doors(runtime, live, start, fusion, batch_size)
         if len(live) and (target_bpcer or metrics["num_attack"] < NUM_SIMULATED)
         else []
     )
@@ -150,12 +151,12 @@ def _default_split(data: Data, options: DataOptions) -> str:
     return VALIDATION if has_splits else ALL
 
 
-def _warn_of_open_doors(runtime: Runtime, live: Dataset, before: Fusion, after: Fusion) -> list[str]:
+def _warn_of_open_doors(runtime: Runtime, live: Dataset, before: Fusion, after: Fusion, batch_size: int) -> list[str]:
     """Simulate attacks on the user's own captures, for each branch that has got looser."""
     warnings = []
     for family in after.branches:
         if after.operating_point(family) > before.operating_point(family):
-            logits = np.concatenate([_simulated(runtime, live, family, number) for number in range(NUM_SIMULATED)])
+            logits = _simulated_logits(runtime, live, family, batch_size)
             earlier, now = (int((fusion.log_odds(logits) <= 0).sum()) for fusion in (before, after))
             if now > NUM_SIMULATED / 2:
                 warnings.append(
@@ -166,13 +167,19 @@ def _warn_of_open_doors(runtime: Runtime, live: Dataset, before: Fusion, after: 
     return warnings
 
 
-def _simulated(runtime: Runtime, live: Dataset, family: str, number: int) -> np.ndarray:
+def _simulated_logits(runtime: Runtime, live: Dataset, family: str, batch_size: int) -> np.ndarray:
     cues = [cue for cue in CUES if cue.family == family]
-    picture, (face, *_) = read_frame(live[number * len(live) // NUM_SIMULATED], 0)
-    region = crop_region(picture, face, _SCENE_WIDTH)
-    pixels, face = cut_scene(picture, face, region, min(region.width, _SCENE_PIXELS))
-    attack = cues[number % len(cues)].apply(pixels, face, _CUE_INTENSITY, np.random.default_rng(number))
-    return runtime.branch_logits(to_pixel_values([crop_face(attack, face, runtime.crop)], runtime.crop))
+
+    def simulate(number: int) -> np.ndarray:
+        picture, (face, *_) = read_frame(live[number * len(live) // NUM_SIMULATED], 0)
+        region = crop_region(picture, face, _SCENE_WIDTH)
+        pixels, face = cut_scene(picture, face, region, min(region.width, _SCENE_PIXELS))
+        attack = cues[number % len(cues)].apply(pixels, face, _CUE_INTENSITY, np.random.default_rng(number))
+        return crop_face(attack, face, runtime.crop)
+
+    crops = list(in_parallel(simulate, range(NUM_SIMULATED)))
+    batches = (crops[start : start + batch_size] for start in range(0, len(crops), batch_size))
+    return np.concatenate([runtime.branch_logits(to_pixel_values(batch, runtime.crop)) for batch in batches])
 
 
 def _recalibrated(record: Record, calibration: dict[str, Any]) -> Record:
