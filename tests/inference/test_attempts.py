@@ -153,6 +153,10 @@ def test_a_second_of_a_held_photo_decides_a_clip(detector, tmp_path):
     assert detector.predict_attempt(clip).verdict == "attack"
 
 
+def test_a_clip_of_another_format_is_told_which_ones_are_read(detector):
+    assert "not an MP4" in detector.predict_attempt(b"OggS" + bytes(99)).error
+
+
 def test_a_clip_of_two_frames_is_too_short(detector, tmp_path):
     assert detector.predict_attempt(write_clip(tmp_path / "clip.mp4", (FACE, 2))).reason == "too_few_frames"
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 from spl_uad_hf.errors import LimitError, MediaError, SettingsError
 from spl_uad_hf.media.faces import FaceFinder
-from spl_uad_hf.media.files import is_video
+from spl_uad_hf.media.files import SIGNATURE_BYTES, is_video, picture_format
 from spl_uad_hf.media.following import Follower
 from spl_uad_hf.media.gate import Examination, Framing, Still, examine_pictures
 from spl_uad_hf.media.pictures import (
@@ -39,7 +39,6 @@ from spl_uad_hf.media.videos import (
 )
 
 Frames = PictureSource | Iterable[PictureSource]
-_FILE: Any = (str, os.PathLike, bytes, bytearray)
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,11 @@ def read_frame(frames: Frames, number: int, find: Find = find_by_default) -> NDA
 
 
 def _clip_of(frames: Sequence[Any]) -> Any:
-    return frames[0] if len(frames) == 1 and isinstance(frames[0], _FILE) and is_video(frames[0]) else None
+    lone = frames[0] if len(frames) == 1 else None
+    if isinstance(lone, bytes | bytearray):
+        # One picture is no attempt, so bytes of an unknown format were meant as a clip.
+        return None if picture_format(bytes(lone[:SIGNATURE_BYTES])) else lone
+    return lone if isinstance(lone, str | os.PathLike) and is_video(lone) else None
 
 
 def _check_count(count: int, limits: AttemptLimits) -> None:
