@@ -2,9 +2,11 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+from spl_uad_hf import Detector
 from spl_uad_hf.cli.main import main
 from tests.serving.faces import encoded, toy_faces
 from tests.serving.running import TOKEN, post, serving_process, wait_until
@@ -63,6 +65,16 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "fastapi", None)
     assert main(["serve"]) == 2
     assert ".[serve]" in capsys.readouterr().err
+
+
+def test_one_branch_is_served_alone():
+    export, picture = Path(__file__).parents[1] / "released/format_2/export", encoded(toy_faces("digital"))
+    expected = Detector.from_pretrained(export, branches="physical").predict(picture).to_dict()
+    command = ["-m", "spl_uad_hf", "serve", f"--model={export}", "--port=0", "--branches=physical"]
+    with serving_process(command, {}) as (_, client):
+        health, row = client.get("/healthz").json(), post(client, picture).json()
+    assert (health["branches"], health["model_id"]) == (["physical"], expected["model_id"])
+    assert (row["attack_score"], row["faces"][0]["digital_score"]) == (pytest.approx(expected["attack_score"]), None)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])

@@ -7,8 +7,10 @@ import pytest
 from PIL import Image
 
 from spl_uad_hf import Detector
+from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.media.quality import Reason
 from tests.inference.colour_model import FACE, GREEN_FACE, RED_FACE, TintRuntime
+from tests.inference.test_explain import SPOT, SpotRuntime, spotted
 from tests.serving.faces import encoded, filmed, sideways_jpeg
 from tests.serving.running import TOKEN, chromium, serving
 
@@ -131,6 +133,34 @@ def test_it_shows_the_pixels_that_were_judged(page):
         says(page, words)
         assert np.abs(pixels_shown(page) - pixels).mean() < 6
         expect(page.locator(".box")).to_have_count(1)
+
+
+@pytest.mark.parametrize("name", ["face.png", "face.mp4"])
+def test_the_evidence_map_is_switched_on_and_off(page, name):
+    expect(page.locator("#switch")).to_be_hidden()  # This model has none.
+    with serving(Detector(SpotRuntime())) as client:
+        visit(page, client.base_url)
+        picture, switch = spotted(RED_FACE), page.get_by_label("Show where the evidence lies")
+        choose(page, filmed([picture] * 5) if name.endswith("mp4") else encoded(Image.fromarray(picture)), name)
+        says(page, "Attack")
+        plain = pixels_shown(page)
+        switch.check()
+        expect(page.locator("#legend")).to_contain_text("the closest kind is “print”")
+        down, across = (np.abs(pixels_shown(page) - plain).max(-1) > 30).nonzero()
+        assert (across.mean(), down.mean()) == pytest.approx(SPOT, abs=6)
+        switch.uncheck()
+        assert (pixels_shown(page) == plain).all()
+        switch.check()
+        choose(page, encoded(LIVE))
+        expect(page.locator("#legend")).to_contain_text("No patch looks like an attack")
+
+
+def test_with_one_branch_it_says_what_it_does_not_look_for(page):
+    with serving(Detector(TintRuntime(Fusion(branches=("physical",), threshold_source="a test")))) as client:
+        visit(page, client.base_url)
+        expect(page.locator("#purpose")).to_contain_text("does not look for swapped")
+        choose(page, encoded(LIVE))
+        expect(page.locator("tbody td").last).to_have_text("off")
 
 
 def test_a_failure_leaves_no_earlier_verdict_behind(page):

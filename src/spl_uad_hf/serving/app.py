@@ -120,6 +120,7 @@ def create_app(detector: Detector, token: str | None = None, limits: Limits | No
             "version": app.version,
             **model,
             "branches": branches,
+            "has_evidence": detector.has_evidence,
             "limits": asdict(limits),
         }
 

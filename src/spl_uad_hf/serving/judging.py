@@ -3,7 +3,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 from fastapi import HTTPException, Request
 
@@ -57,11 +56,10 @@ class Judge:
 
     def _predict(self, upload: Upload) -> tuple[Prediction, Shown | None]:
         detector, box = self._detector, upload.framing.box
-        framing: dict[str, Any] = {"cropped": upload.framing.cropped, "box_format": upload.framing.box_format}
         if upload.is_attempt:
-            prediction = detector.predict_attempt(upload.files, box, limits=self._limits.of_attempt, **framing)
+            prediction = detector.predict_attempt(upload.files, box, limits=self._limits.of_attempt, **upload.options)
         else:
-            prediction = detector.predict(upload.files[0], box, **framing)
+            prediction = detector.predict(upload.files[0], box, **upload.options)
         if prediction.error:
             raise HTTPException(500 if prediction.error == NO_FINITE_SCORE else 422, prediction.error)
         return replace(prediction, path=upload.name), show(upload, prediction, detector) if upload.show else None

@@ -16,7 +16,10 @@ LONGEST_SIDE = 1024
 
 
 class Shown(TypedDict):
-    """The frame that a row's boxes lie in: its full size, and a smaller copy as a data URL."""
+    """The frame that a row's boxes lie in: its full size, and a smaller copy as a data URL.
+
+    `evidence` is a copy under its evidence map, or None where `note` says why nothing is tinted.
+    """
 
     width: int
     height: int
@@ -31,9 +34,16 @@ def show(upload: Upload, prediction: Prediction, detector: Detector) -> Shown | 
     number = len(upload.files) // 2 if prediction.frame is None else prediction.frame
     try:
         frame = read_frame(upload.files, number, detector.finder.find)
+        shown = Shown(width=frame.shape[1], height=frame.shape[0], picture=_data_url(Image.fromarray(frame)))
+        if upload.show == "evidence":
+            found = detector.explain(
+                frame if upload.is_attempt else upload.files[0], upload.framing.box, **upload.options
+            )
+            shown["evidence"] = None if found.note else _data_url(found.overlay)
+            shown["note"], shown["attack_type"] = found.note, found.attack_type
     except MediaError:
         return None
-    return Shown(width=frame.shape[1], height=frame.shape[0], picture=_data_url(Image.fromarray(frame)))
+    return shown
 
 
 def _data_url(picture: Image.Image) -> str:

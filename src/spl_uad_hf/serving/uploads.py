@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import FormData, UploadFile
@@ -51,6 +51,11 @@ class Upload(NamedTuple):
     framing: Framing
     show: str | None
     is_attempt: bool
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that go with the box in each of a `Detector`'s methods."""
+        return {"cropped": self.framing.cropped, "box_format": self.framing.box_format}
 
 
 def overloaded() -> HTTPException:
