@@ -17,6 +17,14 @@ PADDING = 1  # Also the end token.
 SIGLIP_2_VOCABULARY = 256_000
 
 
+class _TokensFirst(nn.Module):
+    """Changes only the order in memory, to the one that torch's `MultiheadAttention` transposes its input to. With
+    any other, it multiplies by a frozen weight once for each token, which costs more than several blocks."""
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return hidden.transpose(0, 1).contiguous().transpose(0, 1)
+
+
 class SiglipImage(ImageTower):
     model_type = "siglip_vision_model"
     has_class_token = False
@@ -27,7 +35,7 @@ class SiglipImage(ImageTower):
         self.embeddings = partial(model.embeddings, interpolate_pos_encoding=True)
         self.patch_embedding = model.embeddings.patch_embedding
         self.blocks = [clip_style_block(layer) for layer in model.encoder.layers]
-        self.pool = nn.Sequential(model.post_layernorm, model.head)
+        self.pool = nn.Sequential(model.post_layernorm, _TokensFirst(), model.head)
 
     @classmethod
     def check(cls, config: Mapping[str, Any]) -> None:
