@@ -115,6 +115,14 @@ def test_a_warm_feature_cache_gives_the_weights_of_a_cold_one(quick_train, tmp_p
     assert before < len(list((tmp_path / "features").rglob("*.safetensors"))) < 1.5 * before
 
 
+def test_a_feature_cache_works_in_bfloat16_and_validation_may_use_that_too(quick_train, tmp_path):
+    options = {"num_views": 1, "feature_cache": tmp_path / "features", "mixed_precision": "bf16", "max_steps": 1}
+    exact, fast = (quick_train(str(each), exact_validation=each, **options) for each in (True, False))
+    assert_same_weights(tmp_path / "True", tmp_path / "False")
+    assert fast.fusion.terms() != exact.fusion.terms()
+    assert fast.record["history"][0]["auc"] == pytest.approx(exact.record["history"][0]["auc"], abs=0.1)
+
+
 def test_workers_send_no_tensor_and_the_cache_is_private(quick_train, tmp_path, monkeypatch):
     sent, get = [], Parts.__getitem__
     monkeypatch.setattr(Parts, "__getitem__", lambda *arguments: sent.append(get(*arguments)) or sent[-1])

@@ -19,6 +19,9 @@ from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.model.readout import Features
 from spl_uad_hf.storage import atomic_file, output_path, private_folder
 
+AUTOCAST_CHUNK = 16  # Autocast converts every frozen weight again at each call, which costs as much as two faces.
+_AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
 
 class Face(NamedTuple):
     """One view of a face, and its name in the cache.
@@ -110,7 +113,8 @@ class CachedFaces(Faces):
                 raise TrainingError("A file left the feature cache during the run. Resume the run to make it again.")
             else:
                 missing[key] = pixels
-        keys, chunk = list(missing), CPU_CHUNK if self.device.type == "cpu" else len(views)
+        cpu_chunk = AUTOCAST_CHUNK if torch.is_autocast_enabled("cpu") else CPU_CHUNK
+        keys, chunk = list(missing), cpu_chunk if self.device.type == "cpu" else len(views)
         for start in range(0, len(keys), chunk):
             own = keys[start : start + chunk]
             computed = trunk(self._normalised([missing[key] for key in own], trunk), with_plain)
@@ -118,7 +122,8 @@ class CachedFaces(Faces):
                 features = {part: tensor[row] for part, tensor in computed.items()}
                 known[key, name] = cache.put(key, name, features) if cache else features
         found = [known[view.key, name] for view in views]
-        return {part: torch.stack([each[part] for each in found]).to(self.device, torch.float32) for part in found[0]}
+        # Converted first: under autocast to bfloat16, `stack` refuses float16.
+        return {part: torch.stack([each[part].to(self.device, torch.float32) for each in found]) for part in found[0]}
 
     def _normalised(self, arrays: Sequence[NDArray[Any]], trunk: Trunk) -> Tensor:
         pixels = torch.from_numpy(np.stack(arrays)).to(self.device)
@@ -130,16 +135,17 @@ class CachedFaces(Faces):
 
 
 class TrainingRuntime:
-    """The model in training as a `Runtime`, in float32 and with the frozen blocks cached."""
+    """The model in training as a `Runtime`, with the frozen blocks cached. `precision` is a mixed precision's name."""
 
-    def __init__(self, model: SPLUADModel, cache: FeatureCache | None) -> None:
+    def __init__(self, model: SPLUADModel, cache: FeatureCache | None, precision: str = "no") -> None:
         self.crop, self.quality, self.fusion = model.crop, model.quality, model.fusion
-        self._model, self._cache = model.eval(), cache
+        self._model, self._cache, self._dtype = model.eval(), cache, _AUTOCAST_TYPES.get(precision)
 
     @torch.no_grad()
     def branch_logits(self, pixel_values: NDArray[np.float32]) -> NDArray[np.float32]:
         faces = CachedFaces(list(map(pixel_face, pixel_values)), self._model.device, self._cache)
-        return self._model(faces, return_dict=True).branch_logits.cpu().numpy()
+        with torch.autocast(self._model.device.type, self._dtype, enabled=bool(self._dtype)):
+            return self._model(faces, return_dict=True).branch_logits.cpu().numpy()
 
 
 def pixel_face(pixels: NDArray[np.float32]) -> Face:

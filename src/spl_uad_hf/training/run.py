@@ -115,15 +115,18 @@ def _train(
     splits = with_public_names(splits, start.model.settings.descriptions, None if settings.init_from else counted)
     splits[TRAIN] = splits[TRAIN].select(kept)
     model, num_steps = start.model.to(accelerator.device), start.num_steps
-    cache = exact_cache = None
+    cache = validation_cache = None
+    precision = "no" if settings.exact_validation else accelerator.mixed_precision
     if settings.feature_cache:
         cache = FeatureCache(Path(settings.feature_cache), model, accelerator.mixed_precision, torch.float16)
-        exact_cache = FeatureCache(Path(settings.feature_cache), model, "no", torch.float32)
+        validation_cache = FeatureCache(Path(settings.feature_cache), model, precision, torch.float32)
     sampler = BalancedSampler(rows, settings, batch_size, start.trained)
     parts = Parts(
         splits[TRAIN], sampler, settings, model.crop, model.settings.descriptions, start.cues, cache, num_parts
     )
-    validation = Validation(*_calibration_split(splits), set(splits[TRAIN]["source"]), start, exact_cache)
+    validation = Validation(
+        *_calibration_split(splits), set(splits[TRAIN]["source"]), start, validation_cache, precision
+    )
     # Until it is fitted anew, so that a checkpoint gives no verdict at the threshold of other weights.
     model.fusion = replace(model.fusion, threshold_source=None)
     logger.info(

@@ -21,7 +21,7 @@ FINE_TUNING_SLOWDOWN = 5  # A trained model goes on at this fraction of its lear
 # These change how a run gets there, not what it learns, so they may differ when it is resumed.
 FREE_ON_RESUMING = (
     "resume_from_checkpoint", "gradient_accumulation_steps", "mixed_precision", "feature_cache", "save_steps",
-    "dataloader_num_workers", "report_to", "recipe",
+    "dataloader_num_workers", "report_to", "recipe", "exact_validation",
 )  # fmt: skip
 # What a trained model has fixed, so that `init_from` cannot change it.
 _MODELS_OWN = {"backbone", "descriptions", "classes_from_data", "crop_width"}
@@ -94,6 +94,7 @@ class TrainingSettings(Augmentation, Architecture):
         cue_candidates: How many simulated attacks are made from such a face. The hardest is trained on.
         seed: Fixes every random choice.
         mixed_precision: "auto" takes that of `accelerate launch`, or else the one that the hardware is fastest with.
+        exact_validation: Validate in float32, as prediction runs. Otherwise in the mixed precision, which is faster.
         feature_cache: A folder that keeps what the frozen blocks give for each view, for this run and later ones.
         eval_steps: Validate this often. By default, four times in a run.
         save_steps: Write a checkpoint this often.
@@ -127,6 +128,7 @@ class TrainingSettings(Augmentation, Architecture):
     cue_candidates: int = _count(2)
     seed: int = 0
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
+    exact_validation: bool = True
     feature_cache: str | None = None
     eval_steps: int | None = _count(None)
     save_steps: int = _count(25)

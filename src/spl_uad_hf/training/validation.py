@@ -35,13 +35,20 @@ class Validation:
         trained_sources: The sources of the training split.
         start: The run's, whose model still has the fusion from before it.
         cache: Of frozen features.
+        precision: The mixed precision to score in.
     """
 
     def __init__(
-        self, rows: Dataset, source: str, trained_sources: Collection[str], start: Start, cache: FeatureCache | None
+        self,
+        rows: Dataset,
+        source: str,
+        trained_sources: Collection[str],
+        start: Start,
+        cache: FeatureCache | None,
+        precision: str,
     ) -> None:
         self.source, self.cache, self.start = source, cache, start.model.fusion
-        self.trained, self.new = start.trained, start.new
+        self.trained, self.new, self.precision = start.trained, start.new, precision
         self.rows = rows.select(
             [number for number, row in enumerate(rows) if not refusal_of(row, start.model.quality)]
         )
@@ -64,7 +71,8 @@ class Validation:
     def run(self, model: SPLUADModel) -> tuple[Fusion, Metrics, dict[str, float]]:
         """Return the fusion that fits the model as it is now, its metrics, and the AUC and EER by `weights`."""
         presentations: list[Presentation] = []
-        for result in score_rows(TrainingRuntime(model, self.cache), self.rows, description="Validating"):
+        runtime = TrainingRuntime(model, self.cache, self.precision)
+        for result in score_rows(runtime, self.rows, description="Validating"):
             if isinstance(result, str):
                 raise TrainingError(f"A validation file cannot be judged: {result}")
             presentations.append(result)
