@@ -82,6 +82,7 @@ def _text_feature(encoder, text, tokenizer, sentence, kind):
     """One sentence through the stock tower, with hooks that write equation 4's input into each block."""
     tower, start = encoder.text_model.base_layer, int(kind != "siglip")
     layers = tower.encoder.layers if kind in ("clip", "siglip") else tower.encoder.layer
+    layers = layers[text.first :]
     prompts = [None] * text.depth if text.prompts is None else text.prompts
     ids, slots = tokenizer(sentence)["input_ids"], _tokens(text.context, prompts[0]).shape[1]
 
@@ -94,7 +95,7 @@ def _text_feature(encoder, text, tokenizer, sentence, kind):
 
     hooks = [layer.register_forward_pre_hook(write_prompts(own)) for layer, own in zip(layers, prompts, strict=False)]
     padding = [1] * (tower.config.max_position_embeddings - slots - len(ids)) if kind == "siglip" else []
-    output = tower(input_ids=torch.tensor([[*ids[:start], *[7] * slots, *ids[start:], *padding]]))
+    output = tower(input_ids=torch.tensor([[*ids[:start], *ids[:1] * slots, *ids[start:], *padding]]))
     for hook in hooks:
         hook.remove()
     if kind in ("clip", "siglip"):

@@ -18,10 +18,12 @@ CLASSES = {"live": ["a real face", "someone alive, at home"], "one": ["a print"]
 FEW = {"descriptions": {"physical": CLASSES, "digital": CLASSES | {"three": ["a swap"]}}, "num_context_tokens": 2}
 ARCHITECTURES = {name: values_of(TrainingSettings.from_recipe(name), Architecture) for name in recipe_names()}
 del ARCHITECTURES["small"]  # `default` on another backbone.
+del ARCHITECTURES["cocoop"], ARCHITECTURES["cfpl"]  # test_baselines.py writes these out.
 ARCHITECTURES |= {
     "tuned": {"first_prompted_block": 1, "readout_blocks": [1, 2], "lora_rank": 2, "tune_layer_norms": True},
     "shallow": {"context": "image", "text_prompt_depth": 1, "readout_blocks": [3], "face_windows": True},
     "close-up": {"close_up_width": 1.3, "num_blocks": 2, "first_prompted_block": 1, "readout_blocks": [1]},
+    "late text": {"first_prompted_text_block": 1},
     "own views": OWN_VIEWS,
 }
 CASES = [(name, "sdpa") for name in ARCHITECTURES] + [("paper", "eager"), ("close-up", "eager")]

@@ -45,6 +45,12 @@ def test_judging_asks_for_nothing_of_the_text_tower(hub, tmp_path, settings):
     assert "acme/text" not in str(hub.requests)
 
 
+@pytest.mark.parametrize("classifier", ["cocoop", "cfpl"])
+def test_prompts_that_depend_on_the_picture_get_the_whole_text_tower(hub, tmp_path, classifier):
+    expected = saved_logits(hub, tmp_path, classifier=classifier)
+    np.testing.assert_allclose(logits_of(tmp_path / "adapter"), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-9], lambda old: old[:-9] + bytes(9)])
 def test_damaged_features_are_computed_again(hub, tmp_path, damage):
     expected, path = saved_logits(hub, tmp_path), tmp_path / "adapter" / TEXT_FEATURES_FILE

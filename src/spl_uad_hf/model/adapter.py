@@ -145,8 +145,8 @@ class PromptedTextTower(PromptedTower):
         mask = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
         # A sentence padded to the tower's full length would leave no room for the prompts.
         length = int(mask.sum(1).max())
-        tower = TextTower.of(self.base_layer)
-        return BaseModelOutputWithPooling(*run_text_tower(tower, input_ids[:, :length], mask[:, :length], branch()))
+        tower, input_ids, mask = TextTower.of(self.base_layer), input_ids[:, :length], mask[:, :length]
+        return BaseModelOutputWithPooling(*run_text_tower(tower, input_ids, mask, branch(), branch.first))
 
 
 class SPLTuner(BaseTuner):

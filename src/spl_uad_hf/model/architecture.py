@@ -29,7 +29,8 @@ class Architecture:
         context: The towers that receive context tokens. "none" switches SCPG off.
         num_text_prompts: M for the text tower: each prompted block's own tokens.
         num_image_prompts: M for the image tower.
-        text_prompt_depth: How many text blocks are prompted, from the first. By default, all.
+        text_prompt_depth: How many text blocks are prompted, from the first that is. By default, all.
+        first_prompted_text_block: The text blocks take prompts from this place on. The pass below it is made once.
         num_blocks: Use only this many blocks of the image tower. By default, all.
         first_prompted_block: The image blocks take prompts from this place on. Below it and any LoRA, the pass is
             frozen, and branches that see one crop share it.
@@ -51,6 +52,7 @@ class Architecture:
         digital: The same for the digital branch.
         classifier: "text" compares the picture with descriptions. "linear" is a plain head, with no text tower. With
             "linear+text", the plain head tells live from attack, and the descriptions only tell the types apart.
+            "cocoop" and "cfpl" are the paper's baselines that prompt the text tower anew for each picture.
         projection_dim: The width in which towers that were never aligned are compared.
         shared_branch: One set of parameters serves both families, for comparison with two.
         loss: "cross_entropy" is equation 1's, over live and every type. "logistic" tells only live from attack.
@@ -65,6 +67,7 @@ class Architecture:
     num_text_prompts: int = 5
     num_image_prompts: int = 5
     text_prompt_depth: int | None = None
+    first_prompted_text_block: int = 0
     num_blocks: int | float | None = None
     first_prompted_block: int | float = 0
     first_tuned_block: int | float | None = None
@@ -79,7 +82,7 @@ class Architecture:
     tune_layer_norms: bool = False
     physical: dict[str, Any] = field(default_factory=dict)
     digital: dict[str, Any] = field(default_factory=dict)
-    classifier: Literal["text", "linear", "linear+text"] = "text"
+    classifier: Literal["text", "linear", "linear+text", "cocoop", "cfpl"] = "text"
     projection_dim: int = 32
     shared_branch: bool = False
     loss: Literal["cross_entropy", "logistic", "squared"] = "logistic"
@@ -92,6 +95,16 @@ class Architecture:
 
     def context_tokens(self, tower: Literal["text", "image"]) -> int:
         return self.num_context_tokens if self.context in ("both", tower) else 0
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the readout gives the score itself, and no description is compared with the picture."""
+        return self.classifier in ("linear", "cfpl")
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether the text prompts depend on the picture, so that prediction needs the text tower."""
+        return self.classifier in ("cocoop", "cfpl")
 
     def fitted_to(self, depth: int) -> "Architecture":
         """Check these settings, and return them with every place as a whole number of `depth` blocks."""
@@ -127,7 +140,8 @@ class Architecture:
         return bool(self.lora_rank or self.tune_layer_norms) and place >= first
 
     def is_read(self, place: int) -> bool:
-        return place in self.readout_blocks or place == self.patch_block or self.scores_patches_at(place)
+        is_named = place in self.readout_blocks or place == self.patch_block
+        return is_named or self.scores_patches_at(place) or self.classifier == "cfpl"
 
     def scores_patches_at(self, place: int) -> bool:
         return bool(self.patch_loss_weight) and place == self.depth
@@ -138,6 +152,8 @@ class Architecture:
             _check_range(each.name, value)
             if isinstance(each.default, str) and value not in choices:
                 raise SettingsError(f"{each.name} is {value!r}. Give one of {', '.join(choices)}.")
+        if self.is_conditional and not self.num_text_prompts:
+            raise SettingsError(f"The classifier {self.classifier} needs prompts: set num_text_prompts to 1 or more.")
 
         def optional(name: str, first: int, depth: int) -> int | None:
             return None if getattr(self, name) is None else _place(name, getattr(self, name), first, depth)

@@ -17,7 +17,7 @@ from spl_uad_hf.model.backbones.base import Backbone, ImageTower
 from spl_uad_hf.model.blocks import Block, Prompts, Step, Trace
 from spl_uad_hf.model.heads import HEADS
 from spl_uad_hf.model.prompts import ImageBranch, TextBranch
-from spl_uad_hf.model.readout import LAST_PATCHES, Features, highest_third, read_out
+from spl_uad_hf.model.readout import LAST_PATCHES, STYLE, Features, highest_third, read_out
 
 HIDDEN = "hidden"  # The tokens that the next block takes.
 PLAIN = "plain"  # The backbone's own pooled feature, which the consistency loss pulls toward.
@@ -64,6 +64,7 @@ class Trunk:
             own.patch_block,
         ]
         reads += [LAST_PATCHES] * own.scores_patches_at(top)
+        reads += [(STYLE, own.depth)] * (own.classifier == "cfpl")
         return repr((self.left, self.side, self.size, top, *reads, own.close_up_width, with_plain and own.depth))
 
     def __call__(self, pixel_values: Tensor, with_plain: bool = False, run: Runner = run_block) -> Features:
@@ -134,12 +135,14 @@ class BranchOutput(NamedTuple):
         image_drift: How far each image feature is from the frozen one.
         picture_logits: The head's part of `type_logits`, without the patches'. (faces, 1) where one serves all types.
         patch_logits: (faces, patches, 1), row by row, where the model scores patches.
+        match_logits: CFPL-FAS's (faces, 2) log-odds that the content prompt belongs to the live and the attack text.
     """
 
     type_logits: Tensor
     image_drift: Tensor
     picture_logits: Tensor
     patch_logits: Tensor | None = None
+    match_logits: Tensor | None = None
 
     @property
     def log_odds(self) -> Tensor:
@@ -211,9 +214,10 @@ class Branch:
     def _finish(self, features: Features, run: Runner) -> BranchOutput:
         pooled = self.trunk.pooled(features[HIDDEN], self.last_blocks, run)
         last, readout, patch_logits = self._last(pooled).float(), self.readout, None
+        head, last, matches = self.head.given(features, last)
         # The score is a small difference of cosines, which half precision would round away.
         with torch.autocast(pooled.device.type, enabled=False):
-            by_head = self.head(readout(features, last))
+            by_head = head(readout(features, last))
             type_logits = picture = by_head if readout.score is None else readout.score(readout.joined(features, last))
             if readout.patch_scores is not None:
                 patch_logits = readout.patch_scores(features[LAST_PATCHES])
@@ -222,11 +226,11 @@ class Branch:
                 # The head shares the odds out among the types, and leaves their mean as it is.
                 type_logits = type_logits + by_head.log_softmax(-1) + math.log(len(self.types))
         if PLAIN not in features:
-            return BranchOutput(type_logits, torch.zeros_like(type_logits[:, 0]), picture, patch_logits)
+            return BranchOutput(type_logits, torch.zeros_like(type_logits[:, 0]), picture, patch_logits, matches)
         prompted, plain = (
             functional.normalize(self.projection(each).float(), dim=-1) for each in (pooled, features[PLAIN])
         )
-        return BranchOutput(type_logits, (prompted - plain).abs().mean(-1), picture, patch_logits)
+        return BranchOutput(type_logits, (prompted - plain).abs().mean(-1), picture, patch_logits, matches)
 
 
 def _stacked(blocks: Sequence[Block]) -> Block:

@@ -85,12 +85,12 @@ class FrozenModel(SPLUADModel):
 
     @property
     def type_names(self) -> dict[str, list[str]]:
-        """The columns of each output of type logits. A plain linear head tells no types apart."""
+        """The columns of each output of type logits. A linear head, CoCoOp and CFPL-FAS tell no types apart."""
         branches = self._branches.items()
         return {
             TYPE_LOGITS.format(family): own.types
             for family, own in branches
-            if own.architecture.classifier != "linear"
+            if not (own.architecture.is_linear or own.architecture.is_conditional)
         }
 
     def evidence(self, outputs: Mapping[str, BranchOutput]) -> dict[str, Tensor]:
@@ -136,6 +136,7 @@ def _freeze(branches: Sequence[Branch], tower: ImageTower, arithmetic: Arithmeti
         trunk.embed, trunk.decode = _PatchEmbedding(tower, trunk.size, arithmetic.encode), arithmetic.decode
         trunk.blocks, branch.blocks = list(map(convert, trunk.blocks)), list(map(convert, branch.blocks))
         branch.last_blocks, branch.readout = list(map(_merged, branch.last_blocks)), deepcopy(branch.readout)
+        branch.head.network = deepcopy(branch.head.network)
         del trunk.plain_blocks
 
 

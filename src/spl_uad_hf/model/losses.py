@@ -115,7 +115,7 @@ def sample_losses(
     unknown = targets.is_attack & (targets.families == UNKNOWN_FAMILY)
     unknown_evidence = []
     # The head and the patches each answer for themselves. A loss on their mean would teach one to cancel the other.
-    for family, (type_logits, image_drift, logits, patch_logits) in outputs.items():
+    for family, (type_logits, image_drift, logits, patch_logits, match_logits) in outputs.items():
         rows, branch = targets.rows_for(family), branches[family]
         is_attack, is_own = targets.is_attack[rows], _own_types(branch.types, targets.types[rows])
         is_pooled = branch.readout.score is not None
@@ -127,6 +127,9 @@ def sample_losses(
             traces = cost.of_attack(highest_third(patch_logits)[..., 0])
             by_patch = torch.where(is_attack, traces.mean(1), cost.of_live(patch_logits).mean(1))
             own = own + settings.patch_loss_weight * by_patch
+        if match_logits is not None:
+            is_match = torch.stack([~is_attack, is_attack], dim=-1).float()
+            own = own + functional.binary_cross_entropy_with_logits(match_logits, is_match, reduction="none").mean(-1)
         consistency = (
             settings.text_consistency_weight * branch.head.text_drift + settings.image_consistency_weight * image_drift
         )

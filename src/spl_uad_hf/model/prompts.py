@@ -11,10 +11,12 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from torch.nn import functional
 
+from spl_uad_hf.errors import SettingsError
 from spl_uad_hf.labels import FAMILIES, LIVE
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.backbones.base import Backbone, TextTower
 from spl_uad_hf.model.blocks import LINEAR_LAYERS, Block
+from spl_uad_hf.model.conditioning import ClassFreePrompts, bottleneck
 from spl_uad_hf.model.configuration import DetectorSettings
 from spl_uad_hf.model.context import Context, new_prompts
 from spl_uad_hf.model.descriptions import attack_types
@@ -27,21 +29,37 @@ LORA_LAYERS = {"query-value": ("query", "value"), "all-linear": LINEAR_LAYERS}
 
 
 def run_text_tower(
-    tower: TextTower, token_ids: Tensor, mask: Tensor, prompts: Sequence[Tensor] = ()
+    tower: TextTower, token_ids: Tensor, mask: Tensor, prompts: Sequence[Tensor] = (), first: int = 0
 ) -> tuple[Tensor, Tensor]:
     """Return the last hidden states of the sentences' own tokens, and their pool.
 
-    `prompts` holds (K + M, width) for each of the first blocks: the context, and that block's own prompts.
+    `prompts` holds (K + M, width) for some blocks from `first` on: the context, and that block's own prompts.
     """
-    start, slots = tower.num_start_tokens, len(prompts[0]) if prompts else 0
+    hidden, mask = embed_text(tower, token_ids, mask, len(prompts[0]) if prompts else 0, first)
+    return run_text_blocks(tower, hidden, mask, prompts, first)
+
+
+def embed_text(tower: TextTower, token_ids: Tensor, mask: Tensor, slots: int, first: int) -> tuple[Tensor, Tensor]:
+    """Return the input of block `first` and its mask, with room for this many prompts."""
+    start = tower.num_start_tokens
     # Placeholders hold the prompts' positions before the words: a causal tower would never see them later.
     token_ids = torch.cat([token_ids[:, :start], token_ids[:, :1].expand(-1, slots), token_ids[:, start:]], dim=1)
     token_ids, mask = tower.pad(token_ids, functional.pad(mask, (slots, 0), value=True))
     hidden = tower.model.embeddings(input_ids=token_ids)
+    for block in tower.blocks[:first]:
+        hidden = block(hidden, _attention_bias(mask, tower.is_causal, hidden.dtype))
+    return hidden, mask
+
+
+def run_text_blocks(
+    tower: TextTower, hidden: Tensor, mask: Tensor, prompts: Sequence[Tensor] = (), first: int = 0
+) -> tuple[Tensor, Tensor]:
+    """Go on from `embed_text`. A block's prompts may also be (sentences, K + M, width)."""
+    start, slots = tower.num_start_tokens, prompts[0].shape[-2] if prompts else 0
     bias = _attention_bias(mask, tower.is_causal, hidden.dtype)
-    for place, block in enumerate(tower.blocks):
+    for place, block in enumerate(tower.blocks[first:]):
         if place < len(prompts):
-            own = prompts[place].to(hidden.dtype).expand(len(hidden), -1, -1)
+            own = prompts[place].to(hidden.dtype).expand(hidden.shape[0], -1, -1)
             # Equation 4: [start token, context, prompts, words, end token].
             hidden = torch.cat([hidden[:, :start], own, hidden[:, start + slots :]], dim=1)
         hidden = block(hidden, bias)
@@ -77,8 +95,14 @@ class TextBranch(nn.Module):
         self.register_buffer("frozen_features", torch.zeros(len(self.sentences), text_width))
         self.register_buffer("class_embeddings", torch.zeros(len(self.classes), text_width))
 
-        is_used = settings.classifier != "linear"
-        self.depth = min(settings.text_prompt_depth or len(tower.blocks), len(tower.blocks))
+        is_used = not settings.is_linear
+        self.first, self._below = settings.first_prompted_text_block, dict[Any, tuple[Tensor, Tensor]]()
+        if (above := len(tower.blocks) - self.first) < 1:
+            raise SettingsError(
+                f"first_prompted_text_block is {self.first}, and the text tower has {len(tower.blocks)} blocks. "
+                "Give less than that."
+            )
+        self.depth = min(settings.text_prompt_depth or above, above)
         self.context = Context(settings.context_tokens("text") * is_used, text_width, tower.width)
         self.prompts = new_prompts(self.depth, settings.num_text_prompts * is_used, tower.width)
         self.num_slots = len(self.context.centres) + settings.num_text_prompts * is_used
@@ -91,6 +115,12 @@ class TextBranch(nn.Module):
         )
         self.logit_scale = nn.Parameter(torch.tensor(math.log(INITIAL_LOGIT_SCALE))) if owns_projection else None
 
+        self.conditioning: nn.Module | None = None
+        if settings.classifier == "cocoop":
+            self.conditioning = bottleneck(text_width if backbone.is_aligned else backbone.image.width, tower.width)
+        elif settings.classifier == "cfpl":
+            self.conditioning = ClassFreePrompts(settings.num_text_prompts, backbone)
+
     def forward(self) -> list[Tensor]:
         """Return what `run_text_tower` takes as `prompts`."""
         context = self.context()
@@ -100,8 +130,28 @@ class TextBranch(nn.Module):
 
     def encode(self, backbone: Backbone, sentences: list[str], with_prompts: bool = True) -> Tensor:
         """Return the normalised features of some of this branch's sentences."""
-        _, pooled = run_text_tower(backbone.text, *self.tokens_of(sentences), self() if with_prompts else ())
+        if with_prompts:
+            _, pooled = run_text_blocks(backbone.text, *self.embed(backbone.text, sentences), self(), self.first)
+        else:
+            _, pooled = run_text_tower(backbone.text, *self.tokens_of(sentences))
         return functional.normalize(backbone.text_projection(pooled).float(), dim=-1)
+
+    def embed(self, tower: TextTower, sentences: list[str]) -> tuple[Tensor, Tensor]:
+        """Return what `embed_text` gives for the first prompted block. The frozen pass below it is kept."""
+        if not self.first:
+            return embed_text(tower, *self.tokens_of(sentences), self.num_slots, 0)
+        weight = next(tower.model.parameters())
+        state = (weight.data_ptr(), weight.dtype, torch.is_autocast_enabled(weight.device.type))
+        if (below := self._below.get(state)) is None:
+            with torch.inference_mode(False), torch.no_grad():
+                below = embed_text(tower, *self.tokens_of(self.sentences), self.num_slots, self.first)
+            self._below = {state: below}
+        rows = [self.sentences.index(sentence) for sentence in sentences]
+        return below[0][rows], below[1][rows]
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._below = {}  # The tokens may change, and the tower too.
+        super()._load_from_state_dict(*args, **kwargs)
 
     def tokens_of(self, sentences: list[str]) -> tuple[Tensor, Tensor]:
         """Return ids and the mask of real tokens, with no padding past the longest of these sentences."""

@@ -14,6 +14,7 @@ from spl_uad_hf.model.backbones.base import Backbone
 # Tensors by name, each with one row a face. A name says at which place its tensor was taken.
 Features = dict[str, Tensor]
 PATCHES, LAST_PATCHES = "patches", "last_patches"
+STYLE, CONTENT = "style", "content"
 
 # A projection starts near zero: random weights that no training picture corrects would stay as noise in the score.
 INITIAL_STD = 1e-3
@@ -67,6 +68,12 @@ def read_out(hidden: Tensor, place: int, architecture: Architecture, has_class_t
     features = {PATCHES: patches} if place == architecture.patch_block else {}
     if architecture.scores_patches_at(place):
         features[LAST_PATCHES] = patches
+    if architecture.classifier == "cfpl":
+        centre = patches.mean(-2, keepdim=True)
+        spread = ((patches - centre).square().mean(-2, keepdim=True) + 1e-6).sqrt()
+        features[f"{STYLE}.{place}"] = torch.cat([centre, spread], dim=-1)[..., 0, :]
+        if place == architecture.depth:
+            features[CONTENT] = (patches - centre) / spread
     if place in architecture.readout_blocks:
         mean = patches.mean(-2)
         features[f"readout.{place}"] = torch.cat([tokens[..., 0, :], mean], dim=-1) if has_class_token else mean
@@ -138,7 +145,7 @@ class Readout(nn.Module):
         super().__init__()
         kinds = ("readout", "windows") if architecture.face_windows else ("readout",)
         self.names = [f"{kind}.{place}" for place in architecture.readout_blocks for kind in kinds]
-        is_linear, width, wide = architecture.classifier == "linear", backbone.image.width, backbone.text_width
+        is_linear, width, wide = architecture.is_linear, backbone.image.width, backbone.text_width
         self.is_aligned = backbone.is_aligned and not is_linear
         # An aligned feature is wide, so evidence reaches it through a narrow layer.
         outputs = 1 if is_linear else architecture.projection_dim

@@ -48,8 +48,10 @@ class TextFeatures(NamedTuple):
 @torch.no_grad()
 def write_text_features(encoder: PreTrainedModel, folder: Path) -> None:
     """Store them for a float32 pair from the Hub. Any other backbone has both towers in one file."""
-    backbone, name = Backbone.of(encoder), encoder.vision_model.active_settings.backbone_name
-    if "+" not in (name or "") or backbone.text.model.dtype != torch.float32:
+    backbone, settings = Backbone.of(encoder), encoder.vision_model.active_settings
+    if "+" not in ((name := settings.backbone_name) or "") or settings.is_conditional:
+        return
+    if backbone.text.model.dtype != torch.float32:
         return
     branches = {family: encoder.text_model.branch(family) for family in FAMILIES}
     if not all(branch.token_counts.all() for branch in branches.values()):

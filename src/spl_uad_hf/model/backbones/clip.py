@@ -27,7 +27,7 @@ class ClipText(TextTower):
     is_causal = True
 
     def pool(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        return self.model.final_layer_norm(hidden[torch.arange(len(hidden)), mask.sum(1) - 1])
+        return self.model.final_layer_norm(hidden[torch.arange(hidden.shape[0]), mask.sum(1) - 1])
 
 
 class Clip(Backbone):
