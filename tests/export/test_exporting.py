@@ -17,6 +17,7 @@ from spl_uad_hf.export import graph
 from spl_uad_hf.export.exporting import export_model
 from spl_uad_hf.export.fused_score import set_fused_score
 from spl_uad_hf.export.graph import check_export, made_up_pixels
+from spl_uad_hf.export.int8 import Int8Arithmetic
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.hub.folder import FINDER_FILE, STARTER_LICENSE, read_seen
 from spl_uad_hf.inference.runtimes import open_runtime
@@ -92,14 +93,18 @@ def test_a_pair_keeps_its_prompts_its_licence_and_its_branch_switched_off(tiny_p
     assert "non-commercial" in (tmp_path / "export/README.md").read_text()
 
 
-def test_calibration_rounds_every_layer_and_stays_close(exports, trained_model, toy_manifest, tmp_path):
+@pytest.mark.parametrize(("lora_rank", "is_calibrated", "num_rounded"), [(0, False, 5), (0, True, 6), (2, False, 6)])
+def test_a_layer_stays_in_float_only_under_a_frozen_readout(tiny_clip, lora_rank, is_calibrated, num_rounded):
+    model = SPLUADModel.from_backbone(tiny_clip, readout_blocks=[1], lora_rank=lora_rank)
+    arithmetic = Int8Arithmetic(model, is_calibrated)
+    arithmetic.convert(model.trunk("physical").plain_blocks[0])
+    assert len(arithmetic.layers) == num_rounded
+
+
+def test_calibration_rounds_otherwise_and_stays_close(exports, trained_model, toy_manifest, tmp_path):
     command = ["export", f"--model={trained_model}", f"--output_dir={tmp_path}", "--precision=int8"]
     assert main([*command, "--pictures", str(toy_manifest.parent)]) == 0
-
-    def count_rounded(folder):
-        return sum(node.op_type == "MatMulIntegerToFloat" for node in onnx.load(folder / "model.onnx").graph.node)
-
-    assert count_rounded(tmp_path) > count_rounded(exports["int8"])
+    assert (tmp_path / "model.onnx").read_bytes() != (exports["int8"] / "model.onnx").read_bytes()
     rng = np.random.default_rng(5)
     pictures = [toy_picture(label, rng) for label in TOY_LABELS]
     rounded, exact = (Detector.from_pretrained(each).predict(pictures) for each in (tmp_path, trained_model))

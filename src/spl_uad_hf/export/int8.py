@@ -50,14 +50,15 @@ def freeze_in_int8(model: SPLUADModel, faces: NDArray[np.float32] | None) -> Fro
 class Int8Arithmetic(Arithmetic):
     """Swaps a model's linear layers for ones that can be rounded.
 
-    Without calibration, in a model that reads its middle blocks, each MLP's second layer stays in float: the readout
-    magnifies small changes in them, and most of those come from that layer.
+    Without calibration, in a model that reads the middle blocks of a frozen tower, each MLP's second layer stays in
+    float: the readout magnifies small changes in them, and most of those come from that layer.
     """
 
     def __init__(self, model: SPLUADModel, is_calibrated: bool) -> None:
         super().__init__()
         own = [model.encoder.vision_model.branch(family).architecture for family in FAMILIES]
-        is_read_out = any(each.is_read(place) for each in own for place in range(1, each.depth + 1))
+        frozen = [each for each in own if not each.lora_rank]
+        is_read_out = any(each.is_read(place) for each in frozen for place in range(1, each.depth + 1))
         self.gelu_zero = None if is_read_out and not is_calibrated else GELU_ZERO
         self.layers: list[_Int8Linear] = []
         self.rotation = mean_keeping_rotation(ImageTower.of(model.encoder.vision_model).width)

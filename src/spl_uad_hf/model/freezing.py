@@ -155,15 +155,20 @@ class _PatchEmbedding:
     token, the bias, and the positions, which would otherwise be interpolated at every call."""
 
     def __init__(self, tower: ImageTower, size: int, encode: Step) -> None:
-        self.weight, self.input_norm, self.encode = tower.patch_embedding.weight.detach(), tower.input_norm, encode
-        self.blank_tokens = tower.embeddings(self.weight.new_zeros(1, 3, size, size))
+        weight = tower.patch_embedding.weight.detach()
+        self.side, self.weight = weight.shape[-1], weight.flatten(1)
+        self.blank_tokens = tower.embeddings(weight.new_zeros(1, 3, size, size))
+        self.input_norm, self.encode = tower.input_norm, encode
+        if isinstance(tower.input_norm, nn.Identity):
+            self.weight, self.blank_tokens = encode(self.weight.T).T, encode(self.blank_tokens)
+            self.encode = nn.Identity()
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        side = self.weight.shape[-1]
+        side = self.side
         span = pixels.shape[-1] // side * side
         grid = pixels[..., :span, :span].unflatten(3, (-1, side)).unflatten(2, (-1, side))
         patches = grid.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)  # (faces, patches, 3 * side * side)
-        tokens = functional.linear(patches.to(self.weight.dtype), self.weight.flatten(1))
+        tokens = functional.linear(patches.to(self.weight.dtype), self.weight)
         tokens = functional.pad(tokens, (0, 0, self.blank_tokens.shape[1] - tokens.shape[1], 0))
         return self.encode(self.input_norm(tokens + self.blank_tokens))
 
