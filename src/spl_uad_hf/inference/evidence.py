@@ -17,9 +17,10 @@ from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import crop_face, crop_region, to_pixel_values
 from spl_uad_hf.media.gate import Examination, Still
 
-COLOURS = {PHYSICAL: (0, 140, 255), DIGITAL: (255, 110, 0)}
-OPACITY = 0.7
-FULL_LOG_ODDS = 4.0  # A map whose peak is lower stays fainter, so that slight evidence never looks strong.
+COLOURS = {PHYSICAL: (0, 190, 255), DIGITAL: (255, 0, 200)}  # Neither is a colour of skin.
+# Evidence that lies everywhere gets the lighter tint, so that the face and a peak still show.
+EVEN_OPACITY, PEAK_OPACITY = 0.25, 0.75
+FULL_LOG_ODDS = 2.0  # A patch or a peak that is lower stays fainter, so that slight evidence never looks strong.
 
 NO_PATCH_SCORES = (
     "This model scores only whole faces, so it has no evidence map. One that is trained with patch_loss_weight, as "
@@ -75,7 +76,7 @@ class Explanation:
 
     @cached_property
     def layer(self) -> Image.Image:
-        """The tint alone, in RGBA: blue for physical evidence, and orange for digital."""
+        """The tint alone, in RGBA: blue for physical evidence, and magenta for digital."""
         return draw_layer(self.still, self.maps)
 
     @cached_property
@@ -128,9 +129,9 @@ def draw_layer(still: Still, maps: Iterable[EvidenceMap]) -> Image.Image:
     layer = Image.new("RGBA", still.picture.shape[1::-1])
     for each in maps:
         x, y, *size = still.from_input(each.region)
-        shares = np.nan_to_num(each.log_odds / max(each.log_odds.max(), FULL_LOG_ODDS)).clip(0, 1)
-        # Squared, since the highest patches alone count.
-        opacity = Image.fromarray((255 * OPACITY * shares**2).astype(np.uint8))
+        rise = (each.log_odds - np.median(each.log_odds)).clip(0)
+        most = np.interp(rise, (0, max(rise.max(), FULL_LOG_ODDS)), (EVEN_OPACITY, PEAK_OPACITY))
+        opacity = Image.fromarray((255 * most * (each.log_odds / FULL_LOG_ODDS).clip(0, 1)).astype(np.uint8))
         tint = Image.new("RGB", size, COLOURS[each.family])
         tint.putalpha(opacity.resize(size, Image.Resampling.BICUBIC))
         layer.alpha_composite(tint, (x, y))

@@ -21,7 +21,7 @@ export const PURPOSES = {
 };
 
 export function legend({ note, attack_type: type }) {
-  const colours = "Blue marks signs of a print or a screen, and orange signs of a swapped or generated face.";
+  const colours = "Blue marks signs of a print or a screen, and magenta signs of a swapped or generated face.";
   return note ?? (type ? `${colours} As a hint, the closest kind is “${type.replaceAll("_", " ")}”.` : colours);
 }
 
