@@ -179,7 +179,7 @@ def _real_types(family: str, settings: Mapping[str, Any]) -> set[str]:
 
 def _describe_branch(family: str, settings: Mapping[str, Any], record: Record) -> str:
     if family not in settings["fusion"]["branches"]:
-        return f"**Switched off**, since it never saw an attack. Expect {family} attacks to pass."
+        return f"**Switched off**, so expect {family} attacks to pass."
     has_earlier_run = bool(record.get("settings", {}).get("init_from"))
     if record.get("steps") == 0 and not has_earlier_run:
         return "**Not trained.** It compares the face with descriptions."
