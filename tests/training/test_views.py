@@ -79,3 +79,13 @@ def test_the_cues_that_ask_for_a_donor_are_those_that_use_one(cue):
     donors = Scene(astronaut(), FACE), Scene(255 - astronaut(), FACE)
     differs = [not np.array_equal(*(view.with_cue(cue, draw, donor) for donor in donors)) for draw in range(8)]
     assert any(differs) == cue.takes_donor
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_trace_lies_where_the_branch_sees_the_edit(seed):
+    crop, [edit] = CropSettings(56, 2.5, close_up_width=1.2, close_up_size=70), [c for c in CUES if "edit" in c.name]
+    view = View(astronaut(), FACE, crop, Augmentation(flip=True), [seed], only="digital")
+    attack = view.with_cue(edit, 0)
+    is_changed = (attack != view.plain()).any(-1)[:, 56:]
+    np.testing.assert_array_equal(view.trace(edit, attack) > 0, is_changed)
+    assert 0 < is_changed.mean() < 0.7

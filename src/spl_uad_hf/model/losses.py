@@ -12,20 +12,24 @@ from spl_uad_hf.errors import DataError, SettingsError
 from spl_uad_hf.labels import FAMILIES, SIMULATED, UNKNOWN_FAMILY
 from spl_uad_hf.model.architecture import Architecture
 from spl_uad_hf.model.branch import Branch, BranchOutput
-from spl_uad_hf.model.readout import highest_third
 
 UNKNOWN_TYPE = -1
 # The squared loss wants a type's log-odds at this for its attacks, and at minus this for live faces. At this size
 # they need little scaling, which matters where there is too little data to calibrate a branch.
 TARGET = 6
+PLACE_WEIGHT = 2  # Few attacks have a known place, so each counts for more.
 
 
 class Targets(NamedTuple):
-    """For each face: whether it is an attack, its family's number, and its type's number within that family."""
+    """For each face: whether it is an attack, its family's number, and its type's number within that family.
+
+    `traces` is (faces, side, side): how much each place of a simulated attack's square was changed, or 0 if unknown.
+    """
 
     is_attack: Tensor
     families: Tensor
     types: Tensor
+    traces: Tensor | None = None
 
     @classmethod
     def from_labels(cls, labels: Tensor, families: Tensor | None, types: Tensor | None = None) -> "Targets":
@@ -124,8 +128,13 @@ def sample_losses(
         if is_pooled:
             own = own - is_attack * _logsumexp(type_logits.log_softmax(-1), is_own)
         if patch_logits is not None:
-            traces = cost.of_attack(highest_third(patch_logits)[..., 0])
-            by_patch = torch.where(is_attack, traces.mean(1), cost.of_live(patch_logits).mean(1))
+            # Every patch answers. Left to choose its highest third, the tower takes the same one in every picture.
+            by_patch = torch.where(
+                is_attack[:, None], cost.of_attack(patch_logits[..., 0]), cost.of_live(patch_logits)
+            )
+            by_patch = by_patch.mean(1)
+            if targets.traces is not None:
+                by_patch = by_patch + PLACE_WEIGHT * _misplacement(patch_logits[..., 0], targets.traces[rows])
             own = own + settings.patch_loss_weight * by_patch
         if match_logits is not None:
             is_match = torch.stack([~is_attack, is_attack], dim=-1).float()
@@ -140,6 +149,13 @@ def sample_losses(
         fused = torch.stack(unknown_evidence).logsumexp(0)
         losses = losses.index_add(0, unknown.nonzero()[:, 0], cost.of_attack(fused))
     return losses
+
+
+def _misplacement(patch_logits: Tensor, traces: Tensor) -> Tensor:
+    """How far the patches' softmax is from the trace's shares. It moves the map's peak, and leaves its level."""
+    energy = functional.adaptive_avg_pool2d(traces, math.isqrt(patch_logits.shape[1])).flatten(1).square()
+    shares = functional.normalize(energy, p=1)
+    return functional.kl_div(patch_logits.log_softmax(1), shares, reduction="none").sum(1)
 
 
 def _own_types(names: list[str], types: Tensor) -> Tensor:

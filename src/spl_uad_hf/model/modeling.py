@@ -106,6 +106,7 @@ class SPLUADModel(PretrainedDetector):
         return_dict: bool | None = None,
         *,
         types: Tensor | None = None,
+        traces: Tensor | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
         spl_branch: str = PHYSICAL,
@@ -122,6 +123,7 @@ class SPLUADModel(PretrainedDetector):
                 from its worst face.
             return_dict: False gives a tuple.
             types: For attacks: the number of the type among its family's sorted types, or -1.
+            traces: For simulated attacks: where they changed the picture, as `Targets` has it.
             output_hidden_states: Give those of the branch that `spl_branch` names. So does `output_attentions`.
             branches: What `branches()` gave, to use it again or to run only some. The others' logits are NaN.
             loss_only: Give no logits, and run each face only through the branches that learn from it.
@@ -130,7 +132,7 @@ class SPLUADModel(PretrainedDetector):
         faces = pixel_values if isinstance(pixel_values, Faces) else Faces(pixel_values)
         branches = branches or self.branches()
         learners = [family for family in branches if family in fusion.branches]
-        targets = None if labels is None else Targets.from_labels(labels, families, types)
+        targets = None if labels is None else Targets.from_labels(labels, families, types)._replace(traces=traces)
         with_plain = targets is not None and bool(config.image_consistency_weight)
         if targets is not None:
             if len(targets.is_attack) != (count := len(faces if face_counts is None else face_counts)):

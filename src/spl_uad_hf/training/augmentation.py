@@ -5,6 +5,7 @@ Every class gets that damage alike, so that poor quality never means attack.
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +13,7 @@ from spl_uad_hf.labels import DIGITAL
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.crops import CropSettings, crop_region, cut_square, side_by_side
 from spl_uad_hf.model.architecture import values_of
-from spl_uad_hf.training.caa.canvas import Scene, centred_region, cut_scene
+from spl_uad_hf.training.caa.canvas import Scene, centred_region, cut_scene, resize
 from spl_uad_hf.training.caa.catalogue import Cue
 from spl_uad_hf.training.camera import Camera
 from spl_uad_hf.training.feature_cache import fingerprint
@@ -22,6 +23,8 @@ from spl_uad_hf.training.settings import Augmentation
 FAR_SHARE, NEAR_REACH = 0.2, 0.3
 # Many callers send tight crops, where no edge of a sheet or a screen shows. So many views are near the least width.
 TIGHT_SHARE, TIGHT_RANGE = 0.25, 1.35
+TRACE_SIDE = 70  # Finer than any grid of patches.
+NO_TRACE = np.zeros((TRACE_SIDE, TRACE_SIDE), np.float32)
 
 
 class View:
@@ -37,6 +40,7 @@ class View:
         only: str | None = None,
     ) -> None:
         self._sizes, self._intensity, self._seed = crop.sizes, augmentation.cue_intensity, seed
+        self._squares = crop.squares
         # One camera, so that the cue alone tells a simulated attack from its source.
         self._camera = Camera(augmentation.degradation, [*seed, 2])
         rng = np.random.default_rng([*seed, 1])
@@ -62,6 +66,12 @@ class View:
         """Draw the cue on the square that its family's branch sees. `donor` is someone else's picture."""
         own, rng = self._place(cue.family), np.random.default_rng([*self._seed, 3 + candidate])
         return self._joined({own: cue.apply(*self._scenes[own], self._intensity, rng, donor)})
+
+    def trace(self, cue: Cue, attack: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """Return how much each place of its square differs in what `with_cue` gave, at `TRACE_SIDE`."""
+        left, side = self._squares[self._place(cue.family)]
+        change = cv2.absdiff(attack, self.plain())[:side, left : left + side].mean(-1, dtype=np.float32)
+        return np.asarray(resize(change, TRACE_SIDE, cv2.INTER_AREA), np.float32)
 
     def _place(self, family: str) -> int:
         return len(self._sizes) - 1 if family == DIGITAL else 0

@@ -122,6 +122,7 @@ class Sample(NamedTuple):
     family: int
     type: int
     only: str | None = None
+    trace: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
@@ -187,10 +188,12 @@ class Parts(torch.utils.data.Dataset[Part]):
             key = fingerprint(self.fingerprints[cue], seed, frame, frame_count(row), box, candidate, taken)
             is_attack, (family, kind) = label != LIVE, self._numbers(label, attack_type)
             learners = [name for name in FAMILIES if for_both or teaches(name, is_attack, family)]
-            if self.features and self.features.has(key, [only] if only else learners):
+            is_traced = bool(cue and cue.is_local and self.settings.patch_loss_weight)
+            if not is_traced and self.features and self.features.has(key, [only] if only else learners):
                 return Sample(Face(key), is_attack, family, kind, only)
             crop = view().with_cue(cue, candidate, donor and first_scene(donor)) if cue else view().plain()
-            return Sample(Face(key, crop), is_attack, family, kind, only)
+            trace = view().trace(cue, crop) if cue and is_traced else None
+            return Sample(Face(key, crop), is_attack, family, kind, only, trace)
 
         is_simulated = (row["attack_type"] or "").startswith(SIMULATED)
         real = sample(LABELS[row["label"]], None if is_simulated else row["attack_type"])

@@ -22,6 +22,7 @@ class Cue:
     share: float
     sentences: tuple[str, ...]
     takes_donor: bool = False
+    is_local: bool = False  # It leaves most of the crop alone, so it teaches the evidence map where to peak.
 
     def apply(
         self,
@@ -66,6 +67,7 @@ CUES = (
         digital.self_blended,
         0.14,
         ("a soft copy blended over the face", "a feathered blending seam"),
+        is_local=True,
     ),
     Cue(
         "simulated_edit",
@@ -74,6 +76,7 @@ CUES = (
         0.1,
         ("a warped eye, nose or mouth", "one part pasted out of place"),
         takes_donor=True,
+        is_local=True,
     ),
     Cue(
         "simulated_generation",

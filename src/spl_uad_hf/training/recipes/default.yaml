@@ -34,7 +34,7 @@ cues: [simulated_screen, simulated_edges, simulated_blend, simulated_edit, simul
 cue_candidates: 1
 rare_type_repeats: 3
 
-num_train_epochs: 10
+num_train_epochs: 20
 batch_size: 32
 learning_rate: 1.0e-3
 lr_scheduler_type: cosine
