@@ -22,6 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--push_to_hub", action="store_true", help="Publish the finished model, as push does")
     parser.add_argument("--hub_model_id", help="Where to publish it: org/name. A new repository is private")
+    parser.add_argument(
+        "--assume_live", action="store_true", help="Tune --init_from on live captures alone, which need no labels"
+    )
     add_data_arguments(parser)
     parser.add_class_arguments(TrainingSettings, skip={"recipe"}, help="Settings, each in place of the recipe's")
     for action in parser._actions:

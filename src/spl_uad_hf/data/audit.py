@@ -28,7 +28,7 @@ _SHARED = {
 logger = logging.getLogger(__name__)
 
 
-def check_for_training(splits: DatasetDict) -> None:
+def check_for_training(splits: DatasetDict, live_only: bool = False) -> None:
     """Stop for unreadable files, or for want of live or attack samples in train. Log every other problem."""
     if TRAIN not in splits:
         raise DataError(f"The data has no train split, only {', '.join(map(repr, splits))}.")
@@ -40,10 +40,16 @@ def check_for_training(splits: DatasetDict) -> None:
         if len(unreadable) > _FILES_IN_AN_ERROR:
             lines.append("... `spl-uad inspect --format json` lists them all.")
         raise DataError("\n  ".join(lines))
-    if absent := _absent_classes(table[table["split"] == TRAIN]):
-        raise DataError(f"The train split has no {' and no '.join(absent)} samples. Add some with another --data.")
+    if live_only and (table["label"] != LIVE).any():
+        raise DataError("--assume_live takes live captures alone, and this data has others. Leave the option out.")
+    if not live_only and (absent := _absent_classes(table[table["split"] == TRAIN])):
+        remedy = ", or tune a trained model with --init_from and --assume_live" * (absent == ["attack"])
+        raise DataError(
+            f"The train split has no {' and no '.join(absent)} samples. Add some with another --data{remedy}."
+        )
     for found in find_problems(table):
-        logger.warning("%s", found.message)
+        if not (live_only and found.kind in ("absent_class", "tiny_class")):
+            logger.warning("%s", found.message)
 
 
 def summarise(splits: DatasetDict, notes: Iterable[Problem] = ()) -> dict[str, Any]:

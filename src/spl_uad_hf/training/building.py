@@ -42,11 +42,12 @@ def build_model(settings: TrainingSettings, rows: Dataset, num_steps: int) -> St
     cues = [cue for cue in chosen_cues(settings) if cue.name in described[cue.family]]
     was_trained = model.fusion.weights_digest or (model.record or {}).get("changed_since_calibration")
     experienced = set(model.fusion.branches if was_trained else ())
-    # Simulated attacks alone must not retrain a branch that may have learnt from real ones.
-    kept = experienced - has_real
-    trained = tuple(
-        family for family in FAMILIES if family in has_real | {cue.family for cue in cues} and family not in kept
-    )
+    # Simulated attacks must not retrain a branch that the data's real ones leave out. Live captures alone tune both.
+    kept = experienced - has_real if has_real else experienced - {cue.family for cue in cues}
+    learners = has_real | {cue.family for cue in cues} if has_real else experienced
+    trained = tuple(family for family in FAMILIES if family in learners - kept)
+    if not trained:
+        raise SettingsError("This model has learnt none of these simulated attacks, so live captures cannot tune it.")
     if kept and model.settings.shared_branch:
         raise SettingsError(f"This model's one branch would forget {kept.pop()} attacks. Add some to the data.")
 

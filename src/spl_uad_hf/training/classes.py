@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 def rows_to_learn_from(rows: Dataset) -> list[int]:
     """Return the rows whose label surely belongs to their face: a live person may be holding the attack."""
     kept, left_out, labels = [], Counter[tuple[str, str]](), set()
+    listed = {LIVE if LABELS[label] == LIVE else "attack" for label in rows.unique("label")}
     for index, row in enumerate(rows.select_columns(["label", "frames", "face_found", "box_listed"])):
         kind = LIVE if LABELS[row["label"]] == LIVE else "attack"
         is_crowded = any(len(frame["boxes"]) > 1 for frame in row["frames"])
@@ -37,7 +38,7 @@ def rows_to_learn_from(rows: Dataset) -> list[int]:
         "training. To keep one, list its face's box in a manifest."
         for cause in dict.fromkeys(cause for cause, _ in left_out)
     ]
-    if absent := {LIVE, "attack"} - labels:
+    if absent := listed - labels:
         raise DataError(" ".join([f"No {' or '.join(sorted(absent))} file is left to train on.", *notes]))
     for note in notes:
         logger.warning("%s", note)

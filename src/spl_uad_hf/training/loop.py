@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
@@ -21,13 +22,14 @@ from spl_uad_hf.model.branch import Branch
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.model.readout import StandardLinear
 from spl_uad_hf.text import seconds_between_updates
+from spl_uad_hf.training.augmentation import NO_TRACE
 from spl_uad_hf.training.batches import Part, Parts, Sample
 from spl_uad_hf.training.checkpoints import Progress, load_checkpoint, resume_hint, save_checkpoint
 from spl_uad_hf.training.feature_cache import CachedFaces, FeatureCache
+from spl_uad_hf.training.live_captures import LiveCaptures
 from spl_uad_hf.training.settings import TrainingSettings
 from spl_uad_hf.training.validation import Validation
 
-VALIDATIONS = 4
 STATISTICS_FACES = 192  # The readout is standardised on this many faces.
 GPU_WORKERS = 4
 AVERAGE = "average"
@@ -60,9 +62,9 @@ class Objective(nn.Module):
             labels, families, types = torch.tensor(numbers, device=model.device).T
             faces = faces.others([sample.face for sample in own])
             learners = {only: branches[only]} if only else branches
-            total = (
-                total + len(own) * model(faces, labels, families, types=types, branches=learners, loss_only=True).loss
-            )
+            traces = np.stack([NO_TRACE if sample.trace is None else sample.trace for sample in own])
+            known = {"types": types, "traces": torch.from_numpy(traces).to(model.device)}
+            total = total + len(own) * model(faces, labels, families, **known, branches=learners, loss_only=True).loss
         return total / part.step_size
 
     @torch.no_grad()
@@ -91,7 +93,7 @@ class Loop:
         accelerator: Accelerator,
         objective: Objective,
         parts: Parts,
-        validation: Validation,
+        validation: Validation | LiveCaptures,
         settings: TrainingSettings,
         num_steps: int,
         output_dir: Path,
@@ -107,11 +109,11 @@ class Loop:
             self.model.settings.branch_of(family): self.model.encoder.vision_model.branch(family).readout
             for family in objective.families
         }
-        self._best_result: tuple[Fusion, Metrics] | None = None
+        self._best_result: tuple[Fusion, Metrics | None] | None = None
 
     def run(
         self, progress: Progress, checkpoint: Path | None, new_families: Sequence[str]
-    ) -> tuple[Progress, Fusion, Metrics]:
+    ) -> tuple[Progress, Fusion, Metrics | None]:
         """Train from the start or from a checkpoint. `new_families` are those whose branch was never trained."""
         if self.num_steps:
             parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
@@ -132,7 +134,7 @@ class Loop:
         objective, optimizer = accelerator.prepare(self.objective, optimizer)
         if accelerator.scaler and progress.scaler:
             accelerator.scaler.load_state_dict(progress.scaler)
-        eval_steps = settings.eval_steps or math.ceil(self.num_steps / VALIDATIONS)
+        eval_steps = settings.eval_steps or math.ceil(self.num_steps / self.validation.num_runs)
         parts = self._load_parts(progress.step)
         with tqdm(
             desc="Training",
@@ -197,12 +199,9 @@ class Loop:
 
     def _validate(self, progress: Progress) -> None:
         fusion, metrics, figures = self.validation.run(self.model)
-        if self.accelerator.is_main_process:
-            told = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
-            logger.info("Step %d: %s %s.", progress.step, self.validation.source, told)
         self.accelerator.log(figures, step=progress.step)
         # Of equals, the later has learnt more from the simulated attacks, which validation does not hold.
-        if all(figures["auc"] >= earlier["auc"] for earlier in progress.history):
+        if all(figures.get("auc", 0) >= earlier.get("auc", 0) for earlier in progress.history):
             progress.best, progress.best_step = adapter_state(self.model.encoder), progress.step
             self._best_result = fusion, metrics
         progress.history.append({"step": progress.step, **figures})

@@ -22,6 +22,7 @@ from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings, rec
 
 LOCAL = "local"
 _PACKAGES = ("spl-uad-hf", "torch", "transformers", "peft", "accelerate", "datasets")
+_COUNTS = ("num_live", "num_attack")
 _FIRST_FUSION_FIELDS = ("scales", "biases", "offset", "branches", "threshold_source")
 
 
@@ -67,7 +68,7 @@ def training_record(
     start: Start,
     splits: DatasetDict,
     progress: Progress,
-    metrics: Metrics,
+    metrics: Metrics | None,
     num_processes: int,
 ) -> Record:
     """Return the content of `training.json`, for splits whose names are public."""
@@ -84,7 +85,7 @@ def training_record(
         "history": progress.history,
         "data": {split: _counts(rows) for split, rows in splits.items()},
         "trained_types": sorted((types if progress.step else set()) | set(earlier.get("trained_types", []))),
-        "calibration": {"num_live": metrics["num_live"], "num_attack": metrics["num_attack"], "metrics": metrics},
+        "calibration": {**{name: metrics[name] for name in _COUNTS}, "metrics": metrics} if metrics else {},
         "results": [],
     }
 

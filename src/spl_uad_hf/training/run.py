@@ -45,6 +45,7 @@ from spl_uad_hf.training.checkpoints import (
 )
 from spl_uad_hf.training.classes import rows_to_learn_from, with_public_names, with_types_of
 from spl_uad_hf.training.feature_cache import FeatureCache
+from spl_uad_hf.training.live_captures import MAX_STEPS, LiveCaptures, check_for_live_captures
 from spl_uad_hf.training.loop import Loop, Objective, choose_precision
 from spl_uad_hf.training.record import run_identity, training_record
 from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings
@@ -67,9 +68,12 @@ def train(
         data: Whatever `load_faces` takes, or what it returned.
         output_dir: Where the checkpoints and the model go.
         settings: By default, the `default` recipe.
-        data_options: How to read the data.
+        data_options: How to read the data. With `assume_live`, live captures alone tune `settings.init_from`.
     """
     settings, output_dir = settings or TrainingSettings.from_recipe(), output_path(output_dir)
+    options = data_options or DataOptions()
+    if options.assume_live:
+        check_for_live_captures(settings)
     accelerator = _new_accelerator(settings, output_dir)
     holding = claimed(output_dir, settings.resume_from_checkpoint) if accelerator.is_main_process else nullcontext()
     with holding, torch.random.fork_rng(devices=range(torch.cuda.device_count())):
@@ -77,9 +81,9 @@ def train(
         checkpoint = find_checkpoint(settings.resume_from_checkpoint, output_dir)
         settings = _without_later_settings(settings, checkpoint) if checkpoint else settings
         with accelerator.local_main_process_first():
-            splits = load_training_splits(data, data_options or DataOptions(), whole_folders=not _is_early(checkpoint))
-        check_for_training(splits)
-        model = _train(accelerator, splits, settings, checkpoint, output_dir)
+            splits = load_training_splits(data, options, whole_folders=not _is_early(checkpoint))
+        check_for_training(splits, options.assume_live)
+        model = _train(accelerator, splits, settings, checkpoint, output_dir, options.assume_live)
         if accelerator.is_main_process:
             _save(model, splits, settings, output_dir)
         accelerator.wait_for_everyone()
@@ -94,6 +98,7 @@ def _train(
     settings: TrainingSettings,
     checkpoint: Path | None,
     output_dir: Path,
+    live_only: bool,
 ) -> SPLUADModel:
     kept = rows_to_learn_from(splits[TRAIN])
     # What sets the classes and the length of the run.
@@ -102,11 +107,9 @@ def _train(
         counted = with_types_of(splits[TRAIN], read_config(checkpoint, ADAPTER_CONFIG_FILE)["descriptions"])
     num_parts = accelerator.num_processes * settings.gradient_accumulation_steps
     batch_size = min(settings.batch_size, max(len(counted), num_parts))
-    num_steps = (
-        math.ceil(settings.num_train_epochs * len(counted) / batch_size)
-        if settings.max_steps is None
-        else settings.max_steps
-    )
+    if (num_steps := settings.max_steps) is None:
+        num_steps = math.ceil(settings.num_train_epochs * len(counted) / batch_size)
+        num_steps = min(num_steps, MAX_STEPS) if live_only else num_steps
 
     torch.manual_seed(settings.seed)
     start = build_model(settings, counted, num_steps)
@@ -124,8 +127,10 @@ def _train(
     parts = Parts(
         splits[TRAIN], sampler, settings, model.crop, model.settings.descriptions, start.cues, cache, num_parts
     )
-    validation = Validation(
-        *_calibration_split(splits), set(splits[TRAIN]["source"]), start, validation_cache, precision
+    validation = (
+        LiveCaptures(splits.get(VALIDATION, splits[TRAIN]), model)
+        if live_only
+        else Validation(*_calibration_split(splits), set(splits[TRAIN]["source"]), start, validation_cache, precision)
     )
     # Until it is fitted anew, so that a checkpoint gives no verdict at the threshold of other weights.
     model.fusion = replace(model.fusion, threshold_source=None)

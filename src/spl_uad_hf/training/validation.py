@@ -16,7 +16,7 @@ from spl_uad_hf.evaluation.score_files import SCORE_COLUMN
 from spl_uad_hf.evaluation.score_table import ScoreTable
 from spl_uad_hf.evaluation.weights import ORIGIN, source_weights
 from spl_uad_hf.fusion import THRESHOLD, Fusion
-from spl_uad_hf.inference.scoring import score_rows
+from spl_uad_hf.inference.scoring import is_main_process, score_rows
 from spl_uad_hf.labels import LABELS, LIVE
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.training.building import Start
@@ -37,6 +37,8 @@ class Validation:
         cache: Of frozen features.
         precision: The mixed precision to score in.
     """
+
+    num_runs = 4
 
     def __init__(
         self,
@@ -93,4 +95,7 @@ class Validation:
             if (is_attack := own["label"] != LIVE).nunique() == 2:
                 curve = ErrorCurve.from_scores(is_attack, own[SCORE_COLUMN], self.weights[own.index])
                 figures |= {f"auc{suffix}": curve.auc(), f"eer{suffix}": curve.eer()}
+        told = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
+        if is_main_process():
+            logger.info("On %s: %s.", self.source, told)
         return fusion, metrics, figures
