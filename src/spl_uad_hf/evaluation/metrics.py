@@ -1,4 +1,4 @@
-"""Error rates after ISO/IEC 30107-3. docs/metrics.md defines every key."""
+"""Error rates after ISO/IEC 30107-3. docs/evaluation.md defines the keys."""
 
 import math
 from typing import Any
