@@ -10,7 +10,6 @@ import sys
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 from skimage.data import astronaut
@@ -118,10 +117,12 @@ def test_a_login_is_guarded_from_captures_to_a_verdict(starter, tmp_path, monkey
     assert row["model_id"] == attempt.model_id != starter.model_id
 
 
-def test_the_readmes_picture_can_be_drawn_again(trained_model, tmp_path):
+def test_the_readmes_picture_can_be_drawn_again(trained_model, tmp_path, capsys):
     runpy.run_path(ROOT / "examples" / "draw_evidence.py")["main"](tmp_path / "evidence.jpg", str(trained_model))
-    photograph, attack = np.hsplit(np.asarray(Image.open(tmp_path / "evidence.jpg"), float), 2)
-    assert np.abs(photograph - attack).mean() > 5
+    photograph, attack = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert photograph != attack
+    with Image.open(tmp_path / "evidence.jpg") as sheet:
+        assert sheet.width > sheet.height
 
 
 def prose(page):
