@@ -64,8 +64,13 @@ class Presentation(NamedTuple):
         worst = self.frame_log_odds(fusion)
         if len(worst) == 1 or video_score == "max" or np.isnan(worst).any():
             return float(worst.max())
-        if not self.reason:
-            worst[[bool(frame.reason) for frame in self.frames]] = -np.inf
+        if self.reason:
+            return self._worst_second(worst)
+        # In a frame with a further face that was not judged, an attack counts, but a live face outweighs none.
+        whole = np.where([bool(frame.reason) for frame in self.frames], -np.inf, worst)
+        return max(self._worst_second(worst), self._worst_second(whole))
+
+    def _worst_second(self, worst: NDArray[np.float64]) -> float:
         seconds, means = self._seconds(worst), []
         for second in seconds:
             ranked = np.sort(second[second > -np.inf])[::-1]

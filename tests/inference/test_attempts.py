@@ -14,7 +14,7 @@ from spl_uad_hf.inference.prediction import decide
 from spl_uad_hf.media.attempts import check_attempt
 from spl_uad_hf.media.boxes import Box
 from spl_uad_hf.media.faces import FaceFinder
-from spl_uad_hf.verdicts import Burst, ScoredFrame
+from spl_uad_hf.verdicts import Attempt, Burst, ScoredFrame
 from tests.inference.colour_model import BLANK, CALIBRATED, FACE, FACE_BOX, RED_FACE, TintRuntime
 from tests.inference.test_gate import on_grey, scaled, write_clip
 from tests.media import clips
@@ -151,6 +151,14 @@ def test_a_clip_is_judged_alike_from_a_path_and_from_memory(detector, tmp_path, 
 def test_a_second_of_a_held_photo_decides_a_clip(detector, tmp_path):
     clip = write_clip(tmp_path / "clip.mp4", (FACE, 14), (RED_FACE, 10), (FACE, 6), rate=10)
     assert detector.predict_attempt(clip).verdict == "attack"
+
+
+def test_a_further_face_that_is_too_small_hides_no_attack_in_a_clip():
+    live = ScoredFrame([Box(0, 0, 99, 99)], np.array([[-5.0, -5]]))
+    beside = live._replace(reason="too_small")
+    attack = beside._replace(logits=np.array([[5.0, -5]]))
+    assert decide(Attempt([live, attack] * 4, 3), CALIBRATED, "mean").verdict == "attack"
+    assert decide(Attempt([live, beside] * 4, 3), CALIBRATED, "mean").verdict == "live"
 
 
 def test_a_clip_of_another_format_is_told_which_ones_are_read(detector):
