@@ -107,6 +107,31 @@ def test_descriptions_that_disagree_are_refused(tmp_path, load):
         load(tmp_path)
 
 
+def test_a_labelling_tools_list_in_another_order_is_refused(tmp_path, load):
+    file = write_export(tmp_path)
+    write_text(tmp_path / "train/labels/classes.txt", "Fake", "Real")
+    assert count_labels(load(file))["train"] == BOTH
+    write_text(tmp_path / "train/labels/classes.txt", "Real", "Fake")
+    with pytest.raises(DataError, match="different orders"):
+        load(file)
+
+
+def test_a_folder_of_attacks_whose_boxes_are_all_live_is_refused(tmp_path, load):
+    write_files(tmp_path, "real/a.jpg", "fake/b.jpg")
+    write_text(tmp_path / "classes.txt", "real", "fake")
+    for name in ("real/a.txt", "fake/b.txt"):
+        write_text(tmp_path / name, f"0 {BOX}")
+    with pytest.raises(DataError, match="'real' contradicts the picture's folder, 'fake'"):
+        load(tmp_path)
+    write_text(tmp_path / "fake/b.txt", "0 0.25 0.5 0.5 0.875", "1 0.75 0.5 0.5 0.875")
+    assert count_labels(load(tmp_path)) == {"train": {"live": 2, "attack": 1}}
+
+
+def test_a_dataset_may_be_named_after_attacks(tmp_path, load):
+    write_export(tmp_path / "spoof")
+    assert count_labels(load(tmp_path)) == {"train": BOTH, "validation": BOTH}
+
+
 def test_train_is_not_its_own_validation(tmp_path, load, caplog):
     assert count_labels(load(write_export(tmp_path, "train: train", "val: train/images", NAMES))) == {"train": BOTH}
     assert "repeat pictures of an earlier split" in caplog.text

@@ -47,8 +47,13 @@ def split_of_folders(path: str) -> str | None:
 
 def list_annotated(layout: str, root: Path, pictures: Iterable[Annotated], fix: str) -> Listing:
     """List the boxes. A picture with none is a background, which shows neither a live face nor an attack."""
-    entries, bare = [], []
-    for path, boxes in pictures:
+    entries, bare, pictures = [], [], list(pictures)
+    folders = [frozenset(path.split("/")[:-1]) for path, _ in pictures]
+    # A folder that holds every picture is the dataset's name, whatever else it means.
+    shared = frozenset.intersection(*folders) if folders else frozenset()
+    for (path, boxes), own in zip(pictures, folders, strict=True):
+        if boxes and (fault := _contradiction(own - shared, boxes)):
+            boxes = [boxes[0]._replace(fault=fault), *boxes[1:]]
         if len(boxes) > MAX_BOXES:
             fault = f"it has over {MAX_BOXES} boxes. Leave it out with --exclude."
             boxes = [Entry(path, None, boxes[0].split, fault=fault)]
@@ -58,3 +63,15 @@ def list_annotated(layout: str, root: Path, pictures: Iterable[Annotated], fix: 
         raise DataError(f"{root}: no picture has a box. {fix}")
     notes = list(problem("left_out", "picture(s) have no box and so no label, and are left out", bare))
     return Listing(layout, str(root), root.resolve().name, root.absolute(), entries, notes=notes)
+
+
+def _contradiction(folders: Iterable[str], boxes: list[Entry]) -> str | None:
+    """A tool that draws boxes by itself gives every face the class 0, also in a folder of attacks."""
+    labels = {parse_label(box.label or "") for box in boxes}
+    for folder in sorted(folders):
+        if (label := parse_label(folder)) and all(each and (each == LIVE) != (label == LIVE) for each in labels):
+            return (
+                f"the class {boxes[0].class_name!r} contradicts the picture's folder, {folder!r}. "
+                "Mend the class or rename the folder."
+            )
+    return None

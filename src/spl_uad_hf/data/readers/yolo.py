@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -150,10 +150,25 @@ def _read_described(description: _Description, root: Path) -> Listing:
             split_of |= {path: split for path in pictures if path not in split_of}
     if not split_of:
         raise DataError(f"{description.file}: there are no pictures at {absent}. Give the paths from its own folder.")
+    _check_order(description, root, split_of)
     listing = _read_pictures(split_of, description, root)
     listing.notes += problem("absent_folder", f"place(s) in {description.file.name!r} hold no pictures", absent)
     listing.notes += problem("left_out", "place(s) repeat pictures of an earlier split, which keeps them", repeated)
     return listing
+
+
+def _check_order(description: _Description, root: Path, pictures: Iterable[str]) -> None:
+    """A labelling tool keeps its own list beside the boxes. A YAML file in another order would swap the classes."""
+    names = {number: name.casefold() for number, name in description.names.items()}
+    one_a_folder = {path.rpartition("/")[0]: path for path in pictures}.values()
+    for file in filter(None, (_label_file(root / path) for path in one_a_folder)):
+        for other in _class_lists(file.parent):
+            theirs = {number: name.casefold() for number, name in other.names.items()}
+            if theirs != names and set(theirs.values()) == set(names.values()):
+                raise DataError(
+                    f"{description.file} and {other.file} list the classes in different orders. "
+                    "Give both the order that the boxes were drawn with."
+                )
 
 
 def _pictures_at(place: str, description: _Description, root: Path) -> list[str]:
