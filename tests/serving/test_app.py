@@ -115,7 +115,7 @@ def test_a_form_with_no_closing_boundary_is_refused(client):
         ({"files": {"file": ("a.png", bytes(2_100_000))}}, 413, "2 MB"),
         ({"files": {"file": (None, __file__)}}, 422, "never opened"),
         ({"files": {"image": ("a.png", CROP)}}, 422, "field file"),
-        ({"files": [("file", ("a.png", CROP))] * 2}, 400, "Too many files"),
+        ({"files": [("file", ("a.png", CROP))] * 2}, 400, "send frames to /v1/attempt"),
         ({"files": {"file": CROP}, "data": {"bbox": "0,0,40,40"}}, 422, "'bbox' is unknown"),
         ({"files": {"file": CROP}, "data": {"box": ["0,0,40,40"] * 2}}, 422, "repeated"),
         ({"files": {"file": CROP}, "params": {"box": "0,0,40,40"}}, 422, "takes no parameter"),

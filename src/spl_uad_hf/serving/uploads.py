@@ -121,8 +121,10 @@ class Receiver:
             cause = f"the upload took more than {self._limits.upload_timeout:g} s"
             raise HTTPException(408, cause, {"Connection": "close"}) from error
         except MultiPartException as error:
-            if is_attempt and error.message.startswith("Too many files"):
-                raise HTTPException(413, f"the attempt has more than {max_files} frames; give fewer") from error
+            if error.message.startswith("Too many files"):
+                if is_attempt:
+                    raise HTTPException(413, f"the attempt has more than {max_files} frames; give fewer") from error
+                raise HTTPException(400, "the form holds several files; send frames to /v1/attempt") from error
             raise HTTPException(400, f"the form cannot be read: {error.message}") from error
         except ClientDisconnect as error:
             raise HTTPException(400, "the upload was cut off") from error
