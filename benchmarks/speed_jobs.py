@@ -66,7 +66,8 @@ def literal(folder: Path) -> Job:
     model = SPLUADModel.from_pretrained(folder)
     heads = {family: branch.head for family, branch in model.branches().items()}
     vectors = {
-        family: (head.class_features[1:] - head.class_features[0]) / head.temperature for family, head in heads.items()
+        family: (head.class_features[1:] - head.class_features[0]) / head.space.temperature
+        for family, head in heads.items()
     }
     return torch.inference_mode()(
         lambda pixels: speed_literal.branch_logits(model, vectors, torch.from_numpy(pixels)).numpy()
