@@ -36,6 +36,7 @@ TABLES = {
         "SPL-UAD": (67.97, 72.55, 34.00, 28.09),
     },
 }
+CHANCE = "SPL-UAD, against itself with another seed"
 # The paper expects the first system of each to be the better. The last is no claim: it shows what chance alone does.
 CLAIMS = {
     "Two branches, against one shared": ("SPL-UAD", "One shared branch"),
@@ -49,15 +50,17 @@ CLAIMS = {
     "Both contexts, against text": ("SCPG", "Text context"),
     "Both contexts, against image": ("SCPG", "Image context"),
     "Moderate CAA, against strong": ("SPL-UAD", "Strong CAA"),
-    "SPL-UAD, against itself with another seed": ("SPL-UAD", "Another seed"),
+    CHANCE: ("SPL-UAD", "Another seed"),
 }
 CHARTED = {"auc": "AUC (the claim holds to the right)", "acer": "ACER (the claim holds to the left)"}
 
 
 def write_report(scores: Scores, aucs: dict[float, float], rate: float, output_dir: Path) -> str:
     """Write results.md and differences.png, and return the text. `aucs` has each rate's AUC on validation."""
+    names = next(iter(scores.values())).keys()
+    claims = {claim: pair for claim, pair in CLAIMS.items() if set(pair) <= names}
     differences = {
-        split: {claim: paired_difference(own[first], own[second]) for claim, (first, second) in CLAIMS.items()}
+        split: {claim: paired_difference(own[first], own[second]) for claim, (first, second) in claims.items()}
         for split, own in scores.items()
     }
     tried = ", ".join(f"{100 * auc:.1f} at {each:g}" for each, auc in sorted(aucs.items()))
@@ -65,20 +68,20 @@ def write_report(scores: Scores, aucs: dict[float, float], rate: float, output_d
     parts += [describe(split, own["SPL-UAD"]) for split, own in scores.items()]
     for title, systems in TABLES.items():
         rows = []
-        for name, published in systems.items():
+        for name, published in (item for item in systems.items() if item[0] in names):
             rows += [[name, f"`{split}`", *figures(own[name])] for split, own in scores.items()]
             rows += [[name, "*the paper's*", *(f"*{value:.2f}*" for value in published)]] * bool(published)
         parts.append(table(title, rows))
     rows = [
         [claim, f"`{split}`", *(difference(own[claim][key]) for key in METRICS)]
-        for claim in CLAIMS
+        for claim in claims
         for split, own in differences.items()
     ]
     text = "\n\n".join([*parts, table("Difference", rows)])
     with atomic_file(output_dir / "results.md") as partial:
         partial.write_text(text + "\n", encoding="utf-8")
     with atomic_file(output_dir / "differences.png") as partial:
-        chart(differences).savefig(partial, format="png", dpi=100)
+        chart(differences, list(claims)).savefig(partial, format="png", dpi=100)
     return text
 
 
@@ -113,12 +116,13 @@ def table(title: str, rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def chart(differences: Differences) -> Figure:
-    figure = Figure((10, 5.4), layout="constrained")
+def chart(differences: Differences, claims: list[str]) -> Figure:
+    figure = Figure((10, 1.4 + len(claims) / 3), layout="constrained")
     panels = figure.subplots(1, len(CHARTED), sharey=True)
     for axes, (key, title) in zip(panels, CHARTED.items(), strict=True):
         axes.axvline(0, color="black", linewidth=0.8)
-        axes.axhspan(len(CLAIMS) - 1.5, len(CLAIMS) - 0.5, color="0.92")
+        if CHANCE in claims:
+            axes.axhspan(len(claims) - 1.5, len(claims) - 0.5, color="0.92")
         for number, (split, own) in enumerate(differences.items()):
             offset, style = 0.6 * ((number + 0.5) / len(differences) - 0.5), {"color": f"C{number}"}
             known = {row + offset: paired[key] for row, paired in enumerate(own.values()) if paired[key]}
@@ -126,7 +130,9 @@ def chart(differences: Differences) -> Figure:
                 axes.plot([100 * bound for bound in paired["interval"]], [row, row], **style)
             values = [100 * paired["difference"] for paired in known.values()]
             axes.plot(values, list(known), "osD^"[number % 4], markersize=5, label=split, **style)
-        axes.set(title=title, xlabel="Difference in points, with its 95% interval", ylim=(len(CLAIMS) - 0.5, -0.5))
-        axes.set_yticks(range(len(CLAIMS)), list(CLAIMS))
+        axes.set(
+            title=title, xlabel="Difference in points, with its 95% interval", ylim=(max(len(claims), 1) - 0.5, -0.5)
+        )
+        axes.set_yticks(range(len(claims)), claims)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(differences))
     return figure

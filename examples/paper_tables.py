@@ -32,7 +32,7 @@ from spl_uad_hf.storage import atomic_file, output_path
 from spl_uad_hf.training.feature_cache import FeatureCache, TrainingRuntime, fingerprint
 from spl_uad_hf.training.loop import choose_precision
 
-PAPERS_RATE = 1e-6
+PAPERS_RATE, AT_PAPERS_RATE = 1e-6, "SPL-UAD at 1e-6"
 # What each changes in the `paper` recipe.
 VARIANTS = {
     "SPL-UAD": {},
@@ -60,6 +60,7 @@ def main(
     max_train_samples: int | None = None,
     max_samples: int | None = None,
     settings: dict[str, Any] | None = None,
+    systems: tuple[str, ...] = (AT_PAPERS_RATE, *VARIANTS, *BASELINES),
 ) -> None:
     """Print the tables in percent, and write them to results.md, beside differences.png and each system's scores.
 
@@ -73,21 +74,27 @@ def main(
         max_train_samples: The size of a fixed sample of train.
         max_samples: The same for each other split.
         settings: Training settings that every system gets, over its recipe's.
+        systems: Run only these beside SPL-UAD. The tables and the chart leave the others out.
     """
+    if unknown := set(systems) - set(known := (AT_PAPERS_RATE, *VARIANTS, *BASELINES)):
+        raise SettingsError(f"There is no system {min(unknown)!r}. Choose among {', '.join(known)}.")
     shared = {"backbone": backbone, "max_steps": max_steps} | (settings or {})
     descriptions = load_descriptions(TrainingSettings.from_recipe("paper", **shared).descriptions)
     study = Study(load_splits(data, max_train_samples, max_samples), shared, output_path(output_dir))
     study.require_same(descriptions)
 
-    rates = sorted({PAPERS_RATE, *learning_rates}, reverse=True)
+    rates = sorted({*learning_rates, *[PAPERS_RATE] * (AT_PAPERS_RATE in systems or not learning_rates)}, reverse=True)
     searched = {rate: study.run(f"SPL-UAD at {rate:g}", "paper", learning_rate=rate) for rate in rates}
     aucs = {rate: validation_auc(folder) for rate, folder in searched.items()}
     rate = max(aucs, key=aucs.__getitem__)
-    folders = {"SPL-UAD at 1e-6": searched[PAPERS_RATE]}
-    for name, changes in VARIANTS.items():
-        folders[name] = study.run(f"{name} at {rate:g}", "paper", learning_rate=rate, **changes)
-    for name, recipe in BASELINES.items():
-        folders[name] = study.run(name, recipe, num_views=1)
+    folders = {"SPL-UAD": searched[rate]}
+    for name in systems:
+        if name in VARIANTS:
+            folders[name] = study.run(f"{name} at {rate:g}", "paper", learning_rate=rate, **VARIANTS[name])
+        elif name in BASELINES:
+            folders[name] = study.run(name, BASELINES[name], num_views=1)
+        else:
+            folders[name] = searched[PAPERS_RATE]
 
     scores = {
         split: {name: read_scores(folder / f"{split}.csv") for name, folder in folders.items()}

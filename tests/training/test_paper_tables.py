@@ -32,8 +32,8 @@ def test_the_papers_tables_test_on_the_validation_list_and_resume(tiny_clip, tmp
     tiny = {"physical": {}, "digital": {}, "first_prompted_block": 1, "first_prompted_text_block": 1, "batch_size": 4}
     settings = read_yaml(EXAMPLES / "two_cores.yaml")["settings"] | tiny | {"mixed_precision": "no"}
 
-    def run(max_steps=1):
-        main(str(tmp_path / "data"), runs, str(tiny_clip), max_steps, learning_rates=(), settings=settings)
+    def run(max_steps=1, **options):
+        main(str(tmp_path / "data"), runs, str(tiny_clip), max_steps, learning_rates=(), settings=settings, **options)
         return capsys.readouterr().out
 
     text = run()
@@ -54,5 +54,11 @@ def test_the_papers_tables_test_on_the_validation_list_and_resume(tiny_clip, tmp
     (runs / "cocoop" / "test.csv").unlink()
     assert run() == text
     assert written == {path: path.stat().st_mtime_ns for path in written}
+    part = run(systems=("One shared branch",))
+    assert "Two branches" in part
+    assert "CoOp" not in part
+    assert set(part.splitlines()) < set(text.splitlines())
+    with pytest.raises(SettingsError, match="no system 'coop'"):
+        run(systems=("coop",))
     with pytest.raises(SettingsError, match="other max_steps"):
         run(max_steps=2)
