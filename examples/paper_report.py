@@ -89,7 +89,7 @@ def describe(split: str, scores: pd.DataFrame) -> str:
     live = (scores["label"] == LIVE).sum()
     return (
         f"`{split}` has {live:,} live pictures and {len(scores) - live:,} attacks. "
-        f"The gate refuses {is_refused(scores).sum():,}, which count as judged attacks for every system."
+        f"A refused picture counts as judged an attack. SPL-UAD refuses {is_refused(scores).sum():,}."
     )
 
 
