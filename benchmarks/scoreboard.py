@@ -54,7 +54,7 @@ def main(manifest: Path, output_dir: Path, model: str = "starter", per_source: i
     pictures = [read_picture(manifest.parent / path) for path in sample["path"]]
     detector, is_live, changed = Detector.from_pretrained(model), sample["label"].to_numpy() == LIVE, {}
     for name, change in CHANGES.items():
-        verdicts = np.array([row.verdict for row in detector.stream(map(change, pictures))])
+        verdicts = np.array([row.verdict for row in detector.stream(list(map(change, pictures)))])
         changed[name] = {
             f"Live called attack, of {is_live.sum()}": (verdicts[is_live] == "attack").mean(),
             f"Attacks passed, of {(~is_live).sum()}": (verdicts[~is_live] == "live").mean(),

@@ -1,6 +1,6 @@
 """Make a trained model the package's starter: `python benchmarks/ship_starter.py RUN`.
 
-RUN is a model folder that also holds `test/` and `unseen/` from `spl-uad evaluate`, and `poor_pictures.md`.
+RUN is a model folder that also holds `test/` and `unseen/` from `spl-uad evaluate --group_by group`.
 """
 
 import json
@@ -31,7 +31,7 @@ def main(run: Path) -> None:
     model.record |= {
         "results": results,
         "notes": {"The starter's corpus": (HERE / "starter_data.md").read_text(encoding="utf-8")},
-        "result_notes": {"Poor pictures": (run / "poor_pictures.md").read_text(encoding="utf-8")},
+        "result_notes": {"What still passes": (HERE / "starter_limits.md").read_text(encoding="utf-8")},
     }
 
     shutil.rmtree(STARTER_FOLDER, ignore_errors=True)

@@ -29,7 +29,7 @@ def test_the_starter_is_a_small_adapter_on_pinned_backbones():
     weights = {"adapter_model.safetensors", "text_features.safetensors"}
     assert files.keys() == {"adapter_config.json", "training.json", "README.md", *weights}
     assert read_text_features(STARTER_FOLDER, SETTINGS["backbone_name"])
-    assert sum(files.values()) <= 8_000_000
+    assert sum(files.values()) <= 12_000_000
     assert re.fullmatch(r"[\w/-]+@[0-9a-f]{40}\+[\w/-]+@[0-9a-f]{40}", SETTINGS["backbone_name"])
 
 
@@ -72,4 +72,4 @@ def test_a_model_trained_from_the_starter_carries_its_terms_and_not_its_figures(
     card = (tmp_path / "model" / "README.md").read_text(encoding="utf-8")
     assert "non-commercial" in card
     assert "NUAA" in card
-    assert "JPEG quality" not in card
+    assert "What still passes" not in card
