@@ -14,28 +14,33 @@ from jsonargparse import auto_cli
 
 from spl_uad_hf import TrainingSettings, load_faces, train
 from spl_uad_hf.data.audit import tabulate
-from spl_uad_hf.labels import DIGITAL, FAMILIES, LIVE
+from spl_uad_hf.labels import DIGITAL, FAMILIES, LIVE, PHYSICAL
 from spl_uad_hf.storage import atomic_file
 from spl_uad_hf.training.building import chosen_cues
 
 BATCH_SIZE = 16
-PER_SOURCE = 20  # Validation pictures of each source and class.
+PER_SOURCE = 30  # Validation pictures of each source and class.
 IDLE = {"num_blocks": 1, "image_size": 32}  # The other branch, which is switched off.
 WIDE_TOWER = {"digital": {"image_size": 112, "num_blocks": 4, "first_tuned_block": 0}}
 DINOV2_BASE = "facebook/dinov2-base+sentence-transformers/all-MiniLM-L6-v2"
+FROZEN = {"lora_rank": 0, "tune_layer_norms": False, "max_steps": 240}
 VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
     DIGITAL: {
         "small": {},
-        "no cues": {"cue_share": 0, "max_steps": 50},
-        "frozen tower": {"lora_rank": 0, "tune_layer_norms": False, "max_steps": 64},
-        "SigLIP at 112 pixels": WIDE_TOWER | {"backbone": "google/siglip-base-patch16-224", "max_steps": 30},
-        "DINOv2-base at 112 pixels": WIDE_TOWER | {"backbone": DINOV2_BASE, "max_steps": 24},
+        "frozen tower": FROZEN,
+        "no cues": {"cue_share": 0, "max_steps": 190},
+        "no patch loss": {"patch_loss_weight": 0},
+        "no pairs": {"paired_share": 0},
+        "text head": {"classifier": "text"},
+        "SigLIP at 112 pixels": WIDE_TOWER | {"backbone": "google/siglip-base-patch16-224", "max_steps": 120},
+        "DINOv2-base at 112 pixels": WIDE_TOWER | {"backbone": DINOV2_BASE, "max_steps": 100},
     },
+    PHYSICAL: {"small": {}, "frozen tower": FROZEN, "no cues": {"cue_share": 0, "max_steps": 190}},
 }
 
 
 def main(
-    data: str, output_dir: Path, max_steps: int = 40, variants: dict[str, dict[str, dict[str, Any]]] | None = None
+    data: str, output_dir: Path, max_steps: int = 150, variants: dict[str, dict[str, dict[str, Any]]] | None = None
 ) -> None:
     """Train what is missing, and print a table in percent.
 
@@ -62,7 +67,7 @@ def run(faces: DatasetDict, family: str, folder: Path, changes: dict[str, Any]) 
         )
         cues = [cue.name for cue in chosen_cues(settings) if cue.family == family]
         idle = {other: IDLE for other in FAMILIES if other != family}
-        settings = replace(settings, cues=cues, eval_steps=settings.max_steps, **idle)
+        settings = replace(settings, cues=cues, eval_steps=settings.max_steps, exact_validation=False, **idle)
         began = time.process_time()
         [figures] = train(with_family(faces, family), folder, settings).record["history"]
         with atomic_file(path) as partial:

@@ -162,7 +162,7 @@ def test_it_says_what_the_model_never_learnt():
 def test_a_card_with_no_figures_says_why_and_keeps_the_limits(threshold_source, stored, warning):
     card = render_card(settings(threshold_source=threshold_source), stored)
     assert ModelCard(card).data.eval_results is None
-    for phrase in (warning, "injected camera feed", "matcher's box", "skin tones are unmeasured"):
+    for phrase in (warning, "injected camera feed", "matcher's box", "differ between groups of people"):
         assert phrase in card
 
 
