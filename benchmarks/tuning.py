@@ -51,7 +51,9 @@ def main(
     recalled = in_validation & ~is_live
     before = passes(model, rows, recalled | table["source"].isin(sources), dtype)
 
-    print("| Source | Captures | Seconds | Its live rejected | Its attacks passed | APCER, physical | APCER, digital |")
+    print(
+        "| Source | Captures | Seconds | Its live rejected | Its attacks passed | APCER, physical | APCER, digital |"
+    )
     print("|---|--:|--:|---|---|---|---|")
     for source in sources:
         is_own = table["source"] == source

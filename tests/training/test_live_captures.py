@@ -9,6 +9,7 @@ from spl_uad_hf import SPLUADModel, train
 from spl_uad_hf.cli.main import main
 from spl_uad_hf.data.options import DataOptions
 from spl_uad_hf.errors import DataError, SettingsError
+from spl_uad_hf.labels import FAMILIES
 from spl_uad_hf.training import live_captures
 from spl_uad_hf.training.loop import Objective
 from tests.tiny import toy_picture
@@ -27,14 +28,16 @@ def captures(tmp_path):
     return folder
 
 
-def test_a_camera_that_was_rejected_is_let_in_at_the_same_threshold(trained_model, captures, tmp_path):
+def test_a_camera_that_was_rejected_is_let_in_at_a_threshold_no_looser(trained_model, captures, tmp_path):
     places = [f"--init_from={trained_model}", f"--data={captures}", f"--output_dir={tmp_path / 'tuned'}"]
     assert main(["train", "--assume_live", *places, "--learning_rate=0.01", "--mixed_precision=no"]) == 0
     start, tuned = map(SPLUADModel.from_pretrained, (trained_model, tmp_path / "tuned"))
     [figures] = tuned.record["history"]
     assert figures["bpcer_before"] > 0.9
     assert figures["bpcer"] < 0.2
-    assert tuned.fusion.terms() == start.fusion.terms()
+    moves = [tuned.fusion.operating_point(each) - start.fusion.operating_point(each) for each in FAMILIES]
+    assert min(moves) < 0
+    assert max(moves) <= 0
     card = (tmp_path / "tuned" / "README.md").read_text(encoding="utf-8")
     assert "tuned on live captures" in card
     assert "The data that the threshold was fitted on" not in card
@@ -50,9 +53,15 @@ def test_each_capture_comes_with_a_simulated_attack_and_a_run_stays_short(
     assert len(parts) == live_captures.MAX_STEPS
     assert all(len(part.real) == len(part.candidates) for part in parts)
     before, after = map(adapter_weights, (trained_model, tmp_path / "tuned"))
-    changed = " ".join(name for name in before if not torch.equal(before[name], after[name]))
-    assert "physical" in changed
-    assert "digital" in changed
+    changed = [name for name in before if not torch.equal(before[name], after[name])]
+    assert [name.endswith("score.linear.weight") for name in changed] == [True, True]
+
+
+def test_a_model_with_no_pooled_score_tunes_its_whole_adapter(quick_train, captures, toy_settings, tmp_path):
+    quick_train("start", classifier="text")
+    train(captures, tmp_path / "tuned", toy_settings(init_from=tmp_path / "start", max_steps=2), LIVE_ONLY)
+    before, after = (adapter_weights(tmp_path / name) for name in ("start", "tuned"))
+    assert all(not torch.equal(before[name], after[name]) for name in before if name.endswith(".up"))
 
 
 def test_what_would_teach_a_model_to_pass_attacks_is_refused(

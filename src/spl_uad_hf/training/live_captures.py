@@ -1,22 +1,28 @@
-"""Tuning on live captures alone. They cannot place a threshold, so the model keeps its own."""
+"""Tuning on live captures alone. With no real attack to recall, all of it serves not to forget those."""
 
 import logging
 from dataclasses import replace
 
+import numpy as np
 from datasets import Dataset
 
 from spl_uad_hf.data.rows import refusal_of
 from spl_uad_hf.errors import DataError, SettingsError, TrainingError
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.inference.scoring import is_main_process, score_rows
+from spl_uad_hf.labels import DIGITAL, PHYSICAL
 from spl_uad_hf.model.modeling import SPLUADModel
-from spl_uad_hf.training.building import chosen_cues
+from spl_uad_hf.training.building import Start, chosen_cues
 from spl_uad_hf.training.feature_cache import TrainingRuntime
-from spl_uad_hf.training.settings import TrainingSettings
+from spl_uad_hf.training.settings import FINE_TUNING_SLOWDOWN, TrainingSettings
+from spl_uad_hf.verdicts import Presentation
 
-MAX_STEPS = 30  # Whatever the number of captures: with no real attack to recall, a longer run forgets them.
+MAX_STEPS = 30  # Whatever the number of captures.
 MAX_COUNTED = 64  # Scoring more would take longer than tuning does.
-_KEPT = ", kept from before the model was tuned on live captures"
+# Real attacks' scores fall by about this share of what the captures' do, so the threshold follows them down.
+# The digital share is higher, since simulated attacks resemble generators less than they do screens.
+DRIFT = {PHYSICAL: 0.15, DIGITAL: 0.6}
+_CARRIED = ", carried over when the model was tuned on live captures"
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +37,22 @@ def check_for_live_captures(settings: TrainingSettings) -> None:
         )
 
 
+def tune_scores_alone(start: Start, settings: TrainingSettings) -> TrainingSettings:
+    """Freeze all but the weights of the pooled scores, where there are any, and return the settings that suit those.
+
+    A tuned tower moves every camera's scores, and in no foreseeable direction.
+    """
+    scores = [start.model.encoder.vision_model.branch(family).readout.score for family in start.trained]
+    if None in scores:
+        return settings
+    start.model.requires_grad_(False)
+    for score in scores:
+        score.linear.weight.requires_grad_(True)
+    return replace(settings, learning_rate=settings.learning_rate * FINE_TUNING_SLOWDOWN)
+
+
 class LiveCaptures:
-    """Stands in for `Validation`, and counts the captures that the model calls attacks, before tuning and after."""
+    """Stands in for `Validation`. Captures cannot place a threshold, so the model's own stays, or gets stricter."""
 
     num_runs = 1
 
@@ -49,24 +69,33 @@ class LiveCaptures:
             )
         count = min(MAX_COUNTED, len(admitted))
         self.rows = rows.select([admitted[number * len(admitted) // count] for number in range(count)])
-        origin = str(model.fusion.threshold_source).removesuffix(_KEPT)
-        self.fusion = replace(model.fusion, threshold_source=origin + _KEPT)
-        self.before = self._count_rejected(model)
+        origin = str(model.fusion.threshold_source).removesuffix(_CARRIED)
+        self.start, self.before = replace(model.fusion, threshold_source=origin + _CARRIED), self._judge(model)
 
     def run(self, model: SPLUADModel) -> tuple[Fusion, None, dict[str, float]]:
-        after, count = self._count_rejected(model), len(self.rows)
+        """Return the fusion for the tuned model, and the share of captures that are rejected, before and now."""
+        after, shifts = self._judge(model), {}
+        for family in self.start.branches:
+            own = self.start.with_branches([family])
+            change = np.mean(
+                [now.log_odds(own) - old.log_odds(own) for old, now in zip(self.before, after, strict=True)]
+            )
+            shifts[family] = DRIFT[family] * min(0, float(change))
+        fusion = self.start.moved(shifts)
+        earlier = sum(each.log_odds(self.start) > 0 for each in self.before)
+        rejected, count = sum(each.log_odds(fusion) > 0 for each in after), len(after)
         if is_main_process():
             logger.info(
                 "Of %d captures, %d were called attacks before tuning, and %d are now. "
                 "Check the model with `spl-uad evaluate`, on other people and on real attacks before the same camera.",
-                count, self.before, after,
+                count, earlier, rejected,
             )  # fmt: skip
-        return self.fusion, None, {"bpcer_before": self.before / count, "bpcer": after / count}
+        return fusion, None, {"bpcer_before": earlier / count, "bpcer": rejected / count}
 
-    def _count_rejected(self, model: SPLUADModel) -> int:
-        rejected = 0
+    def _judge(self, model: SPLUADModel) -> list[Presentation]:
+        presentations = []
         for result in score_rows(TrainingRuntime(model, None), self.rows, description="Judging the captures"):
             if isinstance(result, str):
                 raise TrainingError(f"A capture cannot be judged: {result}")
-            rejected += result.log_odds(self.fusion) > 0
-        return int(rejected)
+            presentations.append(result)
+        return presentations

@@ -45,7 +45,7 @@ from spl_uad_hf.training.checkpoints import (
 )
 from spl_uad_hf.training.classes import rows_to_learn_from, with_public_names, with_types_of
 from spl_uad_hf.training.feature_cache import FeatureCache
-from spl_uad_hf.training.live_captures import MAX_STEPS, LiveCaptures, check_for_live_captures
+from spl_uad_hf.training.live_captures import MAX_STEPS, LiveCaptures, check_for_live_captures, tune_scores_alone
 from spl_uad_hf.training.loop import Loop, Objective, choose_precision
 from spl_uad_hf.training.record import run_identity, training_record
 from spl_uad_hf.training.settings import FREE_ON_RESUMING, TrainingSettings
@@ -146,7 +146,7 @@ def _train(
         Objective(model, start.trained, cache),
         parts,
         validation,
-        settings,
+        tune_scores_alone(start, settings) if live_only else settings,
         num_steps,
         output_dir,
     )
