@@ -21,7 +21,6 @@ from tests.tiny import write_toy_manifest
 ROOT = Path(__file__).parents[1]
 README, LOGIN = ROOT / "README.md", ROOT / "docs" / "login.md"
 PAGES = [README, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-UNCHECKED = {"results.md", "speed.md"}
 CODE_BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
 
 
@@ -141,8 +140,6 @@ def test_links_lead_somewhere(page):
     for link in re.findall(r"]\((?!https?:)([^)]+)\)", prose(page)):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
-        if {page.name, target.name} & UNCHECKED:
-            continue
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
