@@ -181,6 +181,27 @@ def test_validation_chooses_the_checkpoint(quick_train, tmp_path, monkeypatch):
     assert_same_weights(tmp_path / "longer", tmp_path / "shorter")
 
 
+def test_each_branch_keeps_its_own_best_checkpoint(quick_train, tmp_path, monkeypatch):
+    from spl_uad_hf.training import validation
+
+    run, steps = validation.Validation.run, iter(range(1, 100))
+
+    def scripted(self, model):
+        fusion, metrics, figures = run(self, model)
+        assert {"auc_physical", "auc_digital"} <= figures.keys()
+        step = next(steps)
+        return fusion, metrics, figures | {"auc_physical": step / 100, "auc_digital": 1 - step / 100}
+
+    constant = {"eval_steps": 1, "lr_scheduler_type": "constant", "warmup_share": 0}
+    quick_train("first", max_steps=1, **constant)
+    quick_train("last", max_steps=2, **constant | {"eval_steps": 2})
+    monkeypatch.setattr(validation, "MIN_ATTACKS", 1)
+    monkeypatch.setattr(validation.Validation, "run", scripted)
+    assert quick_train("own", max_steps=2, **constant).fusion.threshold_source
+    first, last, own = (adapter_weights(tmp_path / name) for name in ("first", "last", "own"))
+    assert all(torch.equal(tensor, (first if ".digital." in name else last)[name]) for name, tensor in own.items())
+
+
 @pytest.mark.parametrize(("size", "source"), [(2, "train, for the physical branch alone"), (12, "validation")])
 @pytest.mark.usefixtures("everything_is_a_face")
 def test_a_dataset_smaller_than_a_batch_trains_and_calibrates(quick_train, tmp_path, size, source):

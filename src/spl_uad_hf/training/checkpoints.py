@@ -51,9 +51,9 @@ class Progress:
         identity: The settings and the data that decide the weights. A resumed run must have the same.
         step: Steps done.
         history: The result of each validation.
-        best_step: The step of `best`.
+        best_step: The last step from which `best` holds a branch.
         scaler: The state of float16's gradient scaler.
-        best: The adapter that validated best.
+        best: Each branch as it validated best.
     """
 
     identity: dict[str, Any]

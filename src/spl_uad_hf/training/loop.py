@@ -17,7 +17,7 @@ from spl_uad_hf.errors import SettingsError, TrainingError
 from spl_uad_hf.evaluation.metrics import Metrics
 from spl_uad_hf.fusion import Fusion
 from spl_uad_hf.labels import FAMILIES
-from spl_uad_hf.model.adapter import adapter_state, set_adapter_state
+from spl_uad_hf.model.adapter import BRANCHES, adapter_state, set_adapter_state
 from spl_uad_hf.model.branch import Branch
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.model.readout import StandardLinear
@@ -200,10 +200,12 @@ class Loop:
     def _validate(self, progress: Progress) -> None:
         fusion, metrics, figures = self.validation.run(self.model)
         self.accelerator.log(figures, step=progress.step)
-        # Of equals, the later has learnt more from the simulated attacks, which validation does not hold.
-        if all(figures.get("auc", 0) >= earlier.get("auc", 0) for earlier in progress.history):
-            progress.best, progress.best_step = adapter_state(self.model.encoder), progress.step
-            self._best_result = fusion, metrics
+        # The branches share no parameter, so each keeps its own best: the digital one peaks long before the other.
+        worse = [name for name in self.branches if not _is_best(name, figures, progress.history)]
+        if len(worse) < len(self.branches):
+            kept = {key: old for key, old in progress.best.items() for name in worse if f".{BRANCHES}.{name}." in key}
+            progress.best, progress.best_step = adapter_state(self.model.encoder) | kept, progress.step
+            self._best_result = None if worse else (fusion, metrics)
         progress.history.append({"step": progress.step, **figures})
 
     def _fit_readouts(self, families: Sequence[str]) -> None:
@@ -224,6 +226,12 @@ class Loop:
         workers = self.settings.dataloader_num_workers
         workers = GPU_WORKERS * on_gpu if workers is None else workers
         return iter(DataLoader(self.parts, batch_size=None, sampler=indices, num_workers=workers))
+
+
+def _is_best(branch: str, figures: dict[str, float], history: list[dict[str, float]]) -> bool:
+    """Of equals, the later has learnt more from the simulated attacks, which validation does not hold."""
+    name = f"auc_{branch}" if any(f"auc_{branch}" in earlier for earlier in history) else "auc"
+    return all(figures.get(name, 0) >= earlier.get(name, 0) for earlier in history)
 
 
 @torch.no_grad()

@@ -17,11 +17,13 @@ from spl_uad_hf.evaluation.score_table import ScoreTable
 from spl_uad_hf.evaluation.weights import ORIGIN, source_weights
 from spl_uad_hf.fusion import THRESHOLD, Fusion
 from spl_uad_hf.inference.scoring import is_main_process, score_rows
-from spl_uad_hf.labels import LABELS, LIVE
+from spl_uad_hf.labels import FAMILIES, LABELS, LIVE
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.training.building import Start
 from spl_uad_hf.training.feature_cache import FeatureCache, TrainingRuntime
 from spl_uad_hf.verdicts import Presentation
+
+MIN_ATTACKS = 30  # With fewer of a family, its AUC is too noisy to choose its branch's checkpoint.
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +97,13 @@ class Validation:
             if (is_attack := own["label"] != LIVE).nunique() == 2:
                 curve = ErrorCurve.from_scores(is_attack, own[SCORE_COLUMN], self.weights[own.index])
                 figures |= {f"auc{suffix}": curve.auc(), f"eer{suffix}": curve.eer()}
+        if not model.settings.shared_branch and all(self.labels.count(each) >= MIN_ATTACKS for each in FAMILIES):
+            for family in self.trained:
+                own = scores[scores["label"].isin([LIVE, family])]
+                curve = ErrorCurve.from_scores(
+                    own["label"] != LIVE, own[f"{family}_log_odds"], self.weights[own.index]
+                )
+                figures[f"auc_{family}"] = curve.auc()
         told = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
         if is_main_process():
             logger.info("On %s: %s.", self.source, told)
