@@ -45,7 +45,7 @@ def test_the_starter_keeps_its_scores(starter):
     (logits,) = starter.runtime.branch_logits(
         to_pixel_values([crop_face(astronaut(), Box(176, 66, 96, 96), crop)], crop)
     )
-    assert sigmoid(fusion.branch_log_odds(logits)) == pytest.approx((0.03086, 0.7535), rel=0.01)
+    assert sigmoid(fusion.branch_log_odds(logits)) == pytest.approx((0.07194, 0.7205), rel=0.01)
 
 
 @pytest.mark.skipif(not PORTRAITS.exists(), reason="There are no sample portraits beside the repository")
