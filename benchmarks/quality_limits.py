@@ -63,7 +63,7 @@ def turned(picture: np.ndarray, face: Detection, degrees: int) -> Scene:
 CONDITIONS: dict[str, Callable[[np.ndarray, Detection], Scene]] = {
     "Unchanged": lambda picture, face: (picture, face),
     **{f"Face of {side} pixels": partial(resized, side=side) for side in (96, 66, 48, 36)},
-    **{f"Brightness {level}, with noise": partial(dimmed, level=level) for level in (65, 45, 25)},
+    **{f"Brightness {level}, with noise": partial(dimmed, level=level) for level in (90, 75, 45)},
     **{f"Blur of {share:.1%} of the face": partial(blurred, share=share) for share in (0.01, 0.015, 0.02, 0.03)},
     "Beauty filter, simulated": smoothed,
     "Grey": partial(toned, white="white"),

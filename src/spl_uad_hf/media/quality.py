@@ -40,7 +40,7 @@ class QualityLimits:
     """The poorest `Quality` that a model judges. Saved with it. The defaults were measured for the starter."""
 
     min_size: float = 64
-    min_brightness: float = 60
+    min_brightness: float = 70
     min_sharpness: float = 2.1
     min_colour: float = 0.8
     min_warmth: float = -0.03
