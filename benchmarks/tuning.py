@@ -52,24 +52,25 @@ def main(
     before = passes(model, rows, recalled | table["source"].isin(sources), dtype)
 
     print(
-        "| Source | Captures | Seconds | Its live rejected | Its attacks passed | APCER, physical | APCER, digital |"
+        "| Source | Seconds | Captures rejected | Others rejected | Its attacks passed | APCER, physical | Digital |"
     )
-    print("|---|--:|--:|---|---|---|---|")
+    print("|---|--:|---|---|---|---|---|")
     for source in sources:
         is_own = table["source"] == source
         is_given = is_own & table["subject"].isin(sorted(table["subject"][is_own & is_live].unique())[::2])
-        captures = rows.select(table[is_given & is_live].sample(frac=1, random_state=0).index[:NUM_CAPTURES])
+        chosen = table[is_given & is_live].sample(frac=1, random_state=0).index[:NUM_CAPTURES]
         held_out = is_own & ~is_given
         with tempfile.TemporaryDirectory() as folder:
             settings, began = TrainingSettings.from_recipe(init_from=model, **changes or {}), time.perf_counter()
-            train(DatasetDict(train=captures), folder, settings, DataOptions(assume_live=True))
+            train(DatasetDict(train=rows.select(chosen)), folder, settings, DataOptions(assume_live=True))
             seconds = time.perf_counter() - began
-            after = passes(folder, rows, recalled | (is_own & ~is_live) | held_out, dtype)
+            after = passes(folder, rows, recalled | is_own, dtype)
         both = pd.DataFrame({"before": before, "after": after}).dropna().astype(bool)
-        cells = [counted(~both.loc[held_out & is_live]), counted(both.loc[is_own & ~is_live])]
+        cells = [counted(~both.loc[chosen]), counted(~both.loc[held_out & is_live])]
+        cells.append(counted(both.loc[is_own & ~is_live]))
         for family in FAMILIES:
             cells.append("{:.1%} to {:.1%}".format(*both.loc[recalled & (table["label"] == family)].mean()))
-        print(f"| `{source}` | {len(captures)} | {seconds:.0f} | {' | '.join(cells)} |", flush=True)
+        print(f"| `{source}` | {seconds:.0f} | {' | '.join(cells)} |", flush=True)
 
 
 def passes(model: str, rows: Dataset, chosen: pd.Series, dtype: str) -> pd.Series:

@@ -72,6 +72,14 @@ class LiveCaptures:
         origin = str(model.fusion.threshold_source).removesuffix(_CARRIED)
         self.start, self.before = replace(model.fusion, threshold_source=origin + _CARRIED), self._judge(model)
 
+    def to_tune(self, families: tuple[str, ...]) -> tuple[str, ...]:
+        """Return those that reject a capture, or else the nearest to it. Tuning another could only do harm."""
+        highest = {
+            family: max(each.log_odds(self.start.with_branches([family])) for each in self.before)
+            for family in families
+        }
+        return tuple(family for family in families if highest[family] >= min(0, max(highest.values())))
+
     def run(self, model: SPLUADModel) -> tuple[Fusion, None, dict[str, float]]:
         """Return the fusion for the tuned model, and the share of captures that are rejected, before and now."""
         after, shifts = self._judge(model), {}

@@ -123,14 +123,14 @@ def _train(
     if settings.feature_cache:
         cache = FeatureCache(Path(settings.feature_cache), model, accelerator.mixed_precision, torch.float16)
         validation_cache = FeatureCache(Path(settings.feature_cache), model, precision, torch.float32)
+    captures = LiveCaptures(splits.get(VALIDATION, splits[TRAIN]), model) if live_only else None
+    start = start._replace(trained=captures.to_tune(start.trained)) if captures else start
     sampler = BalancedSampler(rows, settings, batch_size, start.trained)
     parts = Parts(
         splits[TRAIN], sampler, settings, model.crop, model.settings.descriptions, start.cues, cache, num_parts
     )
-    validation = (
-        LiveCaptures(splits.get(VALIDATION, splits[TRAIN]), model)
-        if live_only
-        else Validation(*_calibration_split(splits), set(splits[TRAIN]["source"]), start, validation_cache, precision)
+    validation = captures or Validation(
+        *_calibration_split(splits), set(splits[TRAIN]["source"]), start, validation_cache, precision
     )
     # Until it is fitted anew, so that a checkpoint gives no verdict at the threshold of other weights.
     model.fusion = replace(model.fusion, threshold_source=None)
