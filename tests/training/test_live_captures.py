@@ -30,7 +30,7 @@ def captures(tmp_path):
 
 def test_a_camera_that_was_rejected_is_let_in_at_a_threshold_no_looser(trained_model, captures, tmp_path):
     places = [f"--init_from={trained_model}", f"--data={captures}", f"--output_dir={tmp_path / 'tuned'}"]
-    assert main(["train", "--assume_live", *places, "--learning_rate=0.01", "--mixed_precision=no"]) == 0
+    assert main(["train", "--assume_live", *places, "--mixed_precision=no"]) == 0
     start, tuned = map(SPLUADModel.from_pretrained, (trained_model, tmp_path / "tuned"))
     [figures] = tuned.record["history"]
     assert figures["bpcer_before"] > 0.9
@@ -43,7 +43,7 @@ def test_a_camera_that_was_rejected_is_let_in_at_a_threshold_no_looser(trained_m
     assert "The data that the threshold was fitted on" not in card
 
 
-def test_each_capture_comes_with_a_simulated_attack_and_a_run_stays_short(
+def test_captures_are_also_made_into_attacks_and_a_run_stays_short(
     trained_model, captures, toy_settings, tmp_path, monkeypatch
 ):
     parts, forward = [], Objective.forward
@@ -51,7 +51,7 @@ def test_each_capture_comes_with_a_simulated_attack_and_a_run_stays_short(
     settings = toy_settings(init_from=trained_model, max_steps=None, num_train_epochs=1000)
     train(captures, tmp_path / "tuned", settings, LIVE_ONLY)
     assert len(parts) == live_captures.MAX_STEPS
-    assert all(len(part.real) == len(part.candidates) for part in parts)
+    assert np.mean([len(part.candidates) / len(part.real) for part in parts]) == pytest.approx(0.5, abs=0.15)
     before, after = map(adapter_weights, (trained_model, tmp_path / "tuned"))
     changed = [name for name in before if not torch.equal(before[name], after[name])]
     assert [name.endswith("physical.readout.score.linear.weight") for name in changed] == [True]

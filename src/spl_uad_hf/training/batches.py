@@ -42,7 +42,7 @@ class Draw(NamedTuple):
 class BalancedSampler:
     """Draws batches that are half live, with the other half shared equally among the families of attack.
 
-    Where there is no attack, each live face comes with a simulated one.
+    Where there is no attack, they are all live, and each face teaches one branch.
 
     Args:
         rows: The training split, with the columns `label` (by name), `attack_type`, `subject` and `source`.
@@ -78,7 +78,7 @@ class BalancedSampler:
         for position in range(step * self.batch_size, (step + 1) * self.batch_size):
             if not self._attack_labels:
                 family = self.families[int(rng.integers(len(self.families)))]
-                draws.append(Draw(self._item(LIVE, position), self._view(position), True, family))
+                draws.append(Draw(self._item(LIVE, position), self._view(position), self._simulates(rng), family))
                 continue
             pair, is_live = divmod(position, 2)
             turn, which = divmod(pair, len(self._attack_labels))
@@ -88,13 +88,16 @@ class BalancedSampler:
             if is_live:
                 partners = self._partners(attack) if rng.random() < self.settings.paired_share else ()
                 row = partners[int(rng.integers(len(partners)))] if partners else self._item(LIVE, pair)
-                draws.append(Draw(row, view, bool(rng.random() < self.settings.cue_share), only))
+                draws.append(Draw(row, view, self._simulates(rng), only))
             else:
                 draws.append(Draw(attack, view, family=only))
         return draws
 
     def any_live(self, rng: np.random.Generator) -> int:
         return int(rng.choice(self._pools[LIVE]))
+
+    def _simulates(self, rng: np.random.Generator) -> bool:
+        return bool(rng.random() < self.settings.cue_share)
 
     def _view(self, number: int) -> int:
         return int(np.random.default_rng([self.settings.seed, number, 0]).integers(self.settings.num_views or 2**62))

@@ -14,10 +14,11 @@ from spl_uad_hf.labels import DIGITAL, PHYSICAL
 from spl_uad_hf.model.modeling import SPLUADModel
 from spl_uad_hf.training.building import Start, chosen_cues
 from spl_uad_hf.training.feature_cache import TrainingRuntime
-from spl_uad_hf.training.settings import FINE_TUNING_SLOWDOWN, TrainingSettings
+from spl_uad_hf.training.settings import TrainingSettings
 from spl_uad_hf.verdicts import Presentation
 
 MAX_STEPS = 30  # Whatever the number of captures.
+SCORE_SPEED = 20  # One linear layer bears this many times the learning rate of a tower.
 MAX_COUNTED = 64  # Scoring more would take longer than tuning does.
 # Real attacks' scores fall by about this share of what the captures' do, so the threshold follows them down.
 # The digital share is higher, since simulated attacks resemble generators less than they do screens.
@@ -48,7 +49,7 @@ def tune_scores_alone(start: Start, settings: TrainingSettings) -> TrainingSetti
     start.model.requires_grad_(False)
     for score in scores:
         score.linear.weight.requires_grad_(True)
-    return replace(settings, learning_rate=settings.learning_rate * FINE_TUNING_SLOWDOWN)
+    return replace(settings, learning_rate=settings.learning_rate * SCORE_SPEED)
 
 
 class LiveCaptures:
