@@ -41,7 +41,7 @@ def literal_log_probabilities(model, tokenizer, pixels, family):
     """Of live, and then of the family's types in alphabetical order."""
     encoder, kind = model.encoder, model.encoder.config.model_type
     text, described = encoder.text_model.branch(family), model.config.descriptions[family]
-    image, patches = _image_feature(model, family, _own_square(model, family, pixels), kind)
+    image, patches, pooled = _image_feature(model, family, _own_square(model, family, pixels), kind)
     if model.config.classifier == "linear":
         return functional.pad(image.expand(-1, len(described) - 1), (1, 0)).log_softmax(-1)
 
@@ -54,12 +54,20 @@ def literal_log_probabilities(model, tokenizer, pixels, family):
         classes = (classes - text.class_embeddings.mean(0)) @ text.projection.T
     temperature = 1 / (encoder.logit_scale if is_aligned else text.logit_scale).exp()
     logits = functional.cosine_similarity(image[:, None], classes[None], dim=-1) / temperature
-    if scorer := encoder.vision_model.branch(family).readout.patch_scores:
-        linear = scorer.linear
-        scores = linear.gain * ((patches - linear.mean) / linear.std) @ linear.weight[0] + 10 * scorer.bias
+    readout, by_type = encoder.vision_model.branch(family).readout, logits[:, 1:] - logits[:, :1]
+    odds = _linear_score(readout.score, pooled)[:, None] if readout.score else by_type
+    if readout.patch_scores:
+        scores = _linear_score(readout.patch_scores, patches)
         highest = scores.sort(descending=True).values[:, : math.ceil(scores.shape[1] / 3)].mean(1, keepdim=True)
-        logits = functional.pad((logits[:, 1:] - logits[:, :1] + highest) / 2, (1, 0))
-    return logits.log_softmax(-1)  # (1)
+        odds = (odds + highest) / 2
+    if readout.score:
+        odds = odds + (by_type.softmax(-1) * by_type.shape[1]).log()
+    return functional.pad(odds, (1, 0)).log_softmax(-1)  # (1)
+
+
+def _linear_score(scorer, features):
+    linear = scorer.linear
+    return linear.gain * ((features - linear.mean) / linear.std) @ linear.weight[0] + 10 * scorer.bias
 
 
 def _own_square(model, family, pixels):
@@ -121,7 +129,7 @@ def _image_feature(model, family, pixels, kind):
         last = tower.head(tower.post_layernorm(states[-1]))
     else:
         last = (tower.layernorm if is_dino else tower.post_layernorm)(states[-1][:, 0])
-    is_aligned = not is_dino and architecture.classifier == "text"
+    is_aligned = not is_dino and architecture.classifier != "linear"
     last = model.encoder.visual_projection(last) if kind == "clip" and is_aligned else last
 
     inputs, last_patches = [], functional.layer_norm(states[-1], states[-1].shape[-1:])[:, int(kind != "siglip") :]
@@ -131,10 +139,13 @@ def _image_feature(model, family, pixels, kind):
         inputs += [patches.mean(1)] if kind == "siglip" else [tokens[:, 0], patches.mean(1)]
         inputs += _windows(patches, model.crop.close_up_width) if architecture.face_windows else []
     if is_aligned and not inputs:
-        return last, last_patches
-    readout, inputs = branch.readout, torch.cat(inputs if is_aligned else [*inputs, last], dim=-1)
+        return last, last_patches, last
+    readout, pooled = branch.readout, torch.cat([*inputs, last], dim=-1)
+    inputs = torch.cat(inputs, dim=-1) if is_aligned else pooled
+    if readout.score:
+        inputs, last = inputs.detach(), last.detach()
     evidence = readout.pooled.gain * ((inputs - readout.pooled.mean) / readout.pooled.std) @ readout.pooled.weight.T
-    return last + evidence @ readout.widen.T if is_aligned else readout.origin + evidence, last_patches
+    return last + evidence @ readout.widen.T if is_aligned else readout.origin + evidence, last_patches, pooled
 
 
 def _tuned_weights(layer, tuning, names):

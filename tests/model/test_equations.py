@@ -47,7 +47,8 @@ def test_the_fast_path_equals_the_literal_equations(backbone, attention, archite
     gradients = (torch.autograd.grad((logits * weights).sum(), parameters) for logits in (fast, literal))
     for ours, reference in zip(*gradients, strict=True):
         assert reference.abs().max() > 0
-        torch.testing.assert_close(ours, reference, atol=1e-3 * reference.abs().max().item(), rtol=0)
+        # The floor is for a head that only tells types apart: its gradient is zero, but for rounding.
+        torch.testing.assert_close(ours, reference, atol=max(3e-6, 1e-3 * reference.abs().max().item()), rtol=0)
 
 
 @pytest.mark.parametrize("recipe", ["paper", "coop"])

@@ -129,7 +129,8 @@ def test_workers_send_no_tensor_and_the_cache_is_private(quick_train, tmp_path, 
     (earlier := tmp_path / "features" / ("0" * 32)).mkdir(mode=0o755, parents=True)
     sizes = []
     for name in ("cold", "warm"):
-        quick_train(name, max_steps=8, num_views=1, feature_cache=earlier.parent)
+        # The patch loss would need an edit's pixels, to know where it lies.
+        quick_train(name, max_steps=8, num_views=1, feature_cache=earlier.parent, patch_loss_weight=0)
         assert b"torch" not in pickle.dumps(sent)
         sizes.append(len(pickle.dumps(sent)))
         sent.clear()
