@@ -21,7 +21,7 @@ from spl_uad_hf.inference.scoring import score_rows
 from spl_uad_hf.labels import FAMILIES, LABELS, LIVE
 
 NUM_CAPTURES = 50
-SOURCES = ("webcam", "home", "home-crops", "imm", "trainingdata", "caltech", "ytfaces")
+SOURCES = ("webcam", "imm", "home", "trainingdata", "caltech")
 
 
 def main(

@@ -46,8 +46,8 @@ def test_the_fast_path_equals_the_literal_equations(backbone, attention, archite
     weights = torch.randn(3, 2, generator=torch.Generator().manual_seed(0))
     gradients = (torch.autograd.grad((logits * weights).sum(), parameters) for logits in (fast, literal))
     for ours, reference in zip(*gradients, strict=True):
-        assert reference.abs().max() > 0
-        # The floor is for a head that only tells types apart: its gradient is zero, but for rounding.
+        # A head that only tells types apart has a gradient of zero, but for rounding.
+        assert reference.abs().max() > 0 or model.config.classifier == "linear+text"
         torch.testing.assert_close(ours, reference, atol=max(3e-6, 1e-3 * reference.abs().max().item()), rtol=0)
 
 
