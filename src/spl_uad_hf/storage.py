@@ -107,7 +107,9 @@ def read_yaml(path: Path) -> Any:
         raise SettingsError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.") from error
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
+class UniqueKeys(yaml.composer.Composer):
+    """Makes a YAML loader refuse a key that stands twice."""
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, lines = super().compose_mapping_node(anchor), dict[str, int]()
         for key, _ in node.value:
@@ -116,6 +118,10 @@ class _UniqueKeyLoader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             lines[name] = key.start_mark.line + 1
         return node
+
+
+class _UniqueKeyLoader(UniqueKeys, yaml.SafeLoader):
+    pass
 
 
 # A cache writes thousands of files to one folder.

@@ -100,6 +100,12 @@ def test_in_a_project_the_dataset_is_found_and_the_rest_is_counted(tmp_path, opt
         load(tmp_path)
 
 
+def test_a_class_that_is_named_twice_is_refused(tmp_path, load):
+    file = write_export(tmp_path, "train: train/images", "names:", "  0: fake", "  1: real", "  0: real")
+    with pytest.raises(DataError, match=r"line 5: .* once"):
+        load(file)
+
+
 def test_descriptions_that_disagree_are_refused(tmp_path, load):
     write_export(tmp_path)
     write_text(tmp_path / "old.yaml", "train: train/images", "names: [real, fake]")

@@ -17,6 +17,7 @@ from spl_uad_hf.data.readers.annotations import Annotated, label_words, list_ann
 from spl_uad_hf.data.tables import read_text
 from spl_uad_hf.errors import DataError
 from spl_uad_hf.labels import TEST, TRAIN, VALIDATION, parse_label, parse_split
+from spl_uad_hf.storage import UniqueKeys
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _CLASS_LISTS = ("classes.txt", "labels/classes.txt", "labels/*/classes.txt", "*.names", "_darknet.labels")
@@ -117,14 +118,18 @@ def _agreeing(found: Sequence[_Description]) -> _Description | None:
     return found[0] if found else None
 
 
+class _TextLoader(UniqueKeys, yaml.BaseLoader):
+    """Text alone: a class may be called "no"."""
+
+
 def _read_yaml(file: Path) -> _Description | None:
     try:
-        fields = yaml.load(read_text(file), yaml.BaseLoader)  # Text alone: a class may be called "no".
+        fields = yaml.load(read_text(file), _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
         raise DataError(
             f"{file}{f', line {mark.line + 1}' if mark else ''}: not valid YAML. "
-            "Write each setting as in names: [fake, real], with a space after the colon."
+            "Write each setting and class once, as in names: [fake, real], with a space after the colon."
         ) from error
     if not isinstance(fields, dict) or "names" not in fields or not any(map(parse_split, fields)):
         return None
@@ -132,7 +137,7 @@ def _read_yaml(file: Path) -> _Description | None:
     if isinstance(names, list):
         names = {str(number): name for number, name in enumerate(names)}
     if not isinstance(names, dict) or not all(key.isdecimal() and isinstance(names[key], str) for key in names):
-        raise DataError(f"{file}: `names` must list the classes, as in names: [fake, real].")
+        raise DataError(f"{file}: `names` must list the classes, once, as in names: [fake, real].")
     return _Description(file, {int(number): name.strip() for number, name in names.items()}, fields)
 
 
